@@ -1,0 +1,1 @@
+"""Expands weight type declarations into CUDA, NumPy decoders and a manifest."""

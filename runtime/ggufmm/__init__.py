@@ -1,0 +1,33 @@
+"""Multiply by llama.cpp's and ik_llama.cpp's quantized weights on NVIDIA GPUs."""
+
+import pkgutil
+
+# In a checkout, the generated `ggufmm.kernels` lies under another root.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+from ggufmm.cuda.arch import use_arch
+from ggufmm.dispatch import Plan, plan
+from ggufmm.errors import Error, FileError, GpuError, InputError
+from ggufmm.files.model import Model, open
+from ggufmm.ops import dequantize, get_rows, matmul
+from ggufmm.tensor import QuantizedTensor, from_bytes
+from ggufmm.weight_types import TYPES, WeightType
+
+__all__ = [
+    "TYPES",
+    "Error",
+    "FileError",
+    "GpuError",
+    "InputError",
+    "Model",
+    "Plan",
+    "QuantizedTensor",
+    "WeightType",
+    "dequantize",
+    "from_bytes",
+    "get_rows",
+    "matmul",
+    "open",
+    "plan",
+    "use_arch",
+]

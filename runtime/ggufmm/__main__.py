@@ -1,0 +1,5 @@
+"""`python -m ggufmm`."""
+
+from ggufmm.cli.main import main
+
+raise SystemExit(main())

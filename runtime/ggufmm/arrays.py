@@ -1,0 +1,91 @@
+"""What ggufmm needs of a library of GPU arrays, and which library an array belongs to."""
+
+import functools
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufmm.cuda.kernel import Gpu
+from ggufmm.errors import GpuError, InputError
+
+Array = Any
+INSTALL_HINT = "install ggufmm with its cuda13 extra, or cuda12 for Volta or a driver older than 580"
+
+
+class Library(Protocol):
+    """Arrays have `shape`, `strides` in bytes, `dtype`, `reshape`, `view` and slice assignment."""
+
+    def gpu(self, device: int) -> Gpu: ...
+    def current_device(self) -> int: ...
+    def on(self, device: int) -> AbstractContextManager[object]: ...
+    def stream(self) -> int: ...
+    def device_of(self, array: Array) -> int: ...
+    def pointer(self, array: Array) -> int: ...
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array: ...
+    def upload(self, array: NDArray[Any]) -> Array: ...
+    def download(self, array: Array) -> NDArray[Any]: ...
+
+    def scratch(self, size: int) -> Array:
+        """Bytes for work on the current stream, which stay reserved for any graph that captures it."""
+
+
+@functools.cache
+def cupy_library() -> Library:
+    try:
+        from ggufmm.cuda.cupy_arrays import CupyLibrary
+    except ImportError as error:
+        raise GpuError(f"the GPU needs CuPy and cuda-bindings ({error}): {INSTALL_HINT}") from error
+    return CupyLibrary()
+
+
+LIBRARIES: dict[str, Callable[[], Library]] = {"cupy": cupy_library}
+"""By the top-level module of the array's class."""
+
+
+@functools.cache
+def _library_of_class(cls: type) -> Library | None:
+    for ancestor in cls.__mro__:
+        if ancestor is np.ndarray:
+            return None
+        if library := LIBRARIES.get(ancestor.__module__.partition(".")[0]):
+            return library()
+    raise InputError(f"expected a CuPy or NumPy array, not a {cls.__name__}: convert it with cupy.asarray")
+
+
+def library_of(array: Array) -> Library | None:
+    """The library of a GPU array, or None for a NumPy array."""
+    return _library_of_class(array.__class__)
+
+
+def device_name(array: Array) -> str:
+    library = library_of(array)
+    return f"cuda:{library.device_of(array)}" if library else "cpu"
+
+
+def scratch_like(library: Library, array: Array) -> Array:
+    """Contiguous scratch of the same shape and dtype."""
+    return library.scratch(array.size * array.dtype.itemsize).view(array.dtype).reshape(array.shape)
+
+
+def contiguous_copy(library: Library, array: Array) -> Array:
+    copy = scratch_like(library, array)
+    copy[...] = array
+    return copy
+
+
+def row_stride(array: Array) -> int | None:
+    """The bytes from row to row of `array` seen as a matrix, or None if it cannot be seen as one.
+
+    That takes contiguous rows, evenly spaced and not overlapping.
+    """
+    shape, size = array.shape, array.dtype.itemsize
+    if array.flags.c_contiguous:
+        return int(shape[-1] * size)
+    outer = [(extent, stride) for extent, stride in zip(shape[:-1], array.strides, strict=False) if extent > 1]
+    if array.strides[-1] != size or not outer or outer[-1][1] < shape[-1] * size:
+        return None
+    evenly = all(stride == extent * inner for (_, stride), (extent, inner) in zip(outer, outer[1:], strict=False))
+    return int(outer[-1][1]) if evenly else None

@@ -1,0 +1,1 @@
+"""Timing matmuls, ours and the peers', by one method."""

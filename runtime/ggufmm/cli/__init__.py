@@ -1,0 +1,1 @@
+"""The `ggufmm` command. Each module has `configure(parser)` and `run(arguments)`."""

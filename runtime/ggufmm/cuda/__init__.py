@@ -1,0 +1,1 @@
+"""Compiling, loading and launching kernels. Only `kernel` and `arch` import without the CUDA packages."""

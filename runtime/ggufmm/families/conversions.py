@@ -1,0 +1,26 @@
+"""The kernels that convert weights: to and from the prepared layout, and to dense arrays."""
+
+import struct
+
+from ggufmm.cuda.kernel import Kernel, Launch
+from ggufmm.dtypes import Dtype
+from ggufmm.families.base import WEIGHTS_FORMAT
+from ggufmm.layout import SLICE_COLS, STRIP_HEAD_BYTES, STRIP_ROWS, UNIT_COLS, ceil_div
+from ggufmm.weight_types import WeightType
+
+REARRANGE_ARGS = struct.Struct(WEIGHTS_FORMAT + "Q")
+DEQUANTIZE_ARGS = struct.Struct(WEIGHTS_FORMAT + "QQqi4x")
+_WARPS = 4
+
+
+def rearrange(weight_type: WeightType, direction: str, matrices: int, rows: int) -> Launch:
+    unit_bytes = STRIP_ROWS * UNIT_COLS // weight_type.block_size * weight_type.block_bytes
+    shared_bytes = _WARPS * unit_bytes + STRIP_HEAD_BYTES
+    kernel = Kernel("prepare", "Rearrange", (weight_type, f"Direction::{direction}", _WARPS), 32 * _WARPS, shared_bytes)
+    return Launch(kernel, matrices * ceil_div(rows, STRIP_ROWS))
+
+
+def dequantize(weight_type: WeightType, dtype: Dtype, rows: int, cols: int, normalized: bool = False) -> Launch:
+    shared_bytes = 32 * _WARPS * (SLICE_COLS * dtype.size + 16)
+    kernel = Kernel("dequantize", "Dequantize", (weight_type, dtype.cuda, normalized, _WARPS), 32 * _WARPS, shared_bytes)
+    return Launch(kernel, ceil_div(2 * ceil_div(rows, 2) * ceil_div(cols, 32 * SLICE_COLS), _WARPS))

@@ -1,0 +1,103 @@
+"""Parses the header of one GGUF file: its metadata and its list of tensors."""
+
+import struct
+from dataclasses import dataclass
+from mmap import mmap
+from typing import Any
+
+import numpy as np
+
+from ggufmm.errors import FileError
+
+_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_LFS_POINTER = b"version https://git-lfs"
+MOST_NESTING = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    shape: tuple[int, ...]
+    """In NumPy's order."""
+    type_id: int
+    start: int
+    """From the start of the file."""
+
+
+class _Cursor:
+    def __init__(self, data: mmap) -> None:
+        self.data, self.at = data, 0
+
+    def skip(self, size: int) -> int:
+        start, self.at = self.at, self.at + size
+        if self.at > len(self.data):
+            raise FileError(f"its header needs {size} bytes at {start}, past its end: it is truncated or damaged")
+        return start
+
+    def scalar(self, code: str) -> Any:
+        return struct.unpack_from("<" + code, self.data, self.skip(struct.calcsize(code)))[0]
+
+    def count(self, what: str, least_bytes_each: int) -> int:
+        count = int(self.scalar("Q"))
+        if count * least_bytes_each > len(self.data) - self.at:
+            raise FileError(f"it claims {count} {what}, more than it has room for: it is truncated or damaged")
+        return count
+
+    def string(self) -> str:
+        (length,) = _LENGTH.unpack_from(self.data, self.skip(8))
+        # A tokenizer's pieces need not be valid UTF-8. This keeps their bytes recoverable.
+        return self.data[self.skip(length) : self.at].decode(errors="surrogateescape")
+
+    def value(self, kind: int, depth: int = 0) -> Any:
+        if kind in _SCALARS:
+            return self.scalar(_SCALARS[kind])
+        if kind == _STRING:
+            return self.string()
+        if kind != _ARRAY:
+            raise FileError(f"its metadata has the unknown value type {kind}: it is damaged")
+        if depth == MOST_NESTING:
+            raise FileError(f"its metadata nests arrays more than {MOST_NESTING} deep")
+        element = self.scalar("I")
+        if element in _SCALARS:
+            dtype = np.dtype("<" + _SCALARS[element])
+            count = self.count("array elements", dtype.itemsize)
+            return np.frombuffer(self.data, dtype, count, self.skip(count * dtype.itemsize))
+        return [self.value(element, depth + 1) for _ in range(self.count("array elements", 8))]
+
+
+def parse(data: mmap) -> tuple[dict[str, Any], list[Entry]]:
+    """The metadata and the tensors. Errors speak of "it": the caller names the file."""
+    if data[: len(_LFS_POINTER)] == _LFS_POINTER:
+        raise FileError("it is a Git LFS pointer, not the model: fetch that with `git lfs pull`")
+    if data[:4] != b"GGUF":
+        raise FileError(f"it is not a GGUF file: it starts with {data[:4]!r}")
+    cursor = _Cursor(data)
+    cursor.skip(4)
+    if (version := cursor.scalar("I")) not in (2, 3):
+        found = "is big-endian" if version and version % 65536 == 0 else f"has version {version}"
+        raise FileError(f"it {found}, and only little-endian GGUF of version 2 or 3 can be read")
+    tensor_count, metadata_count = cursor.count("tensors", 24), cursor.count("metadata entries", 13)
+
+    metadata: dict[str, Any] = {}
+    for _ in range(metadata_count):
+        if (key := cursor.string()) in metadata:
+            raise FileError(f"its metadata has {key!r} twice")
+        metadata[key] = cursor.value(cursor.scalar("I"))
+    alignment = metadata.get("general.alignment", 32)
+    if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
+        raise FileError(f"its general.alignment is {alignment!r}, not a power of two")
+
+    listed = []
+    for _ in range(tensor_count):
+        name, dimensions = cursor.string(), cursor.scalar("I")
+        if dimensions > 4:
+            raise FileError(f"its tensor {name!r} claims {dimensions} dimensions, and GGUF allows 4: it is damaged")
+        shape = tuple(reversed([cursor.scalar("Q") for _ in range(dimensions)]))
+        type_id, offset = cursor.scalar("I"), cursor.scalar("Q")
+        if offset % alignment:
+            raise FileError(f"its tensor {name!r} is not aligned to {alignment} bytes: it is damaged")
+        listed.append((name, shape, type_id, offset))
+    data_start = cursor.at + -cursor.at % alignment
+    return metadata, [Entry(name, shape, type_id, data_start + offset) for name, shape, type_id, offset in listed]

@@ -1,0 +1,134 @@
+"""A GGUF model, in one file or split over several, as a mapping of name to tensor."""
+
+import math
+import mmap
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufmm.dtypes import BF16
+from ggufmm.errors import FileError, InputError
+from ggufmm.files.header import Entry, parse
+from ggufmm.tensor import from_bytes
+from ggufmm.weight_types import GGML_NAMES, TYPES
+
+_NUMPY_CODES = {"F32": "<f4", "F16": "<f2", "F64": "<f8", "I8": "i1", "I16": "<i2", "I32": "<i4", "I64": "<i8"}
+_PLAIN = {name: np.dtype(code) for name, code in _NUMPY_CODES.items()} | {"BF16": BF16.numpy}
+_SPLIT_NAME = re.compile(r"(.*)-[0-9]{5}-of-[0-9]{5}\.gguf")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What a file says of a tensor, readable or not."""
+
+    name: str
+    type_name: str
+    shape: tuple[int, ...]
+    path: Path
+    raw: NDArray[np.uint8] | None = field(repr=False, compare=False)
+    """Its bytes in the mapped file, or None if its type is not supported."""
+
+
+class Model(Mapping[str, Any]):
+    """Quantized tensors come as `QuantizedTensor`s, others as read-only NumPy arrays. Nothing is read until used."""
+
+    def __init__(self, metadata: dict[str, Any], infos: dict[str, TensorInfo]) -> None:
+        self.metadata = metadata
+        self.infos = infos
+
+    def __getitem__(self, name: str) -> Any:
+        info = self.infos[name]
+        if info.raw is None:
+            raise FileError(f"{info.path}: the tensor {name!r} has the type {info.type_name}, which is not supported")
+        if info.type_name in _PLAIN:
+            return info.raw.view(_PLAIN[info.type_name]).reshape(info.shape)
+        return from_bytes(info.raw, info.type_name, info.shape)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.infos
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.infos)
+
+    def __len__(self) -> int:
+        return len(self.infos)
+
+
+def _locate(entry: Entry, data: mmap.mmap, path: Path) -> TensorInfo:
+    type_name, shape = GGML_NAMES.get(entry.type_id, f"id {entry.type_id}"), entry.shape
+    if type_name in _PLAIN:
+        size = math.prod(shape) * _PLAIN[type_name].itemsize
+        if math.prod(extent or 1 for extent in shape) >= 2**56:
+            raise FileError(f"its tensor {entry.name!r} has the impossible shape {shape}")
+    elif weight_type := TYPES.get(type_name):
+        shape = (1,) * (len(shape) == 1) + shape  # the writer drops a matrix's single row
+        try:
+            weight_type.check_shape(shape)
+        except InputError as error:
+            raise FileError(f"its tensor {entry.name!r} is malformed: {error}") from None
+        size = math.prod(shape[:-1]) * weight_type.row_bytes(shape[-1])
+    else:
+        return TensorInfo(entry.name, type_name, shape, path, None)
+    if entry.start + size > len(data):
+        raise FileError(
+            f"its tensor {entry.name!r} ends at byte {entry.start + size} of {len(data)}: "
+            "it is truncated or damaged, so download it again"
+        )
+    return TensorInfo(entry.name, type_name, shape, path, np.frombuffer(data, np.uint8, size, entry.start))
+
+
+def _read(path: Path) -> tuple[dict[str, Any], list[TensorInfo]]:
+    try:
+        with path.open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                raise FileError("it is empty")
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        metadata, entries = parse(data)
+        return metadata, [_locate(entry, data, path) for entry in entries]
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}") from error
+    except FileError as error:
+        raise FileError(f"{path}: {error}") from None
+
+
+def _read_split(path: Path, count: int) -> tuple[dict[str, Any], list[TensorInfo]]:
+    match = _SPLIT_NAME.fullmatch(path.name)
+    if not match:
+        raise FileError(f"{path}: it is one of {count} parts, which must be named like model-00001-of-{count:05}.gguf")
+    metadata: dict[str, Any] = {}
+    infos: list[TensorInfo] = []
+    for number in range(count):
+        part = path.with_name(f"{match[1]}-{number + 1:05}-of-{count:05}.gguf")
+        if not part.exists():
+            raise FileError(f"{part}: this part of a split model is missing: put all {count} in one folder")
+        part_metadata, part_infos = _read(part)
+        if _integer(part_metadata, "split.no") != number or _integer(part_metadata, "split.count") != count:
+            raise FileError(f"{part}: its metadata does not say that it is part {number + 1} of {count}")
+        metadata = metadata or part_metadata
+        infos += part_infos
+    if (expected := _integer(metadata, "split.tensors.count")) != len(infos):
+        raise FileError(f"{path}: its parts hold {len(infos)} tensors, not {expected}: they are of different models")
+    return metadata, infos
+
+
+def _integer(metadata: dict[str, Any], key: str) -> int:
+    value = metadata.get(key)
+    return value if isinstance(value, int) else -1
+
+
+def open(path: str | os.PathLike[str]) -> Model:
+    """Map a GGUF file of llama.cpp or ik_llama.cpp. Any part of a split model opens all of it."""
+    metadata, infos = _read(Path(path))
+    if (count := _integer(metadata, "split.count")) > 1:
+        metadata, infos = _read_split(Path(path), count)
+    by_name: dict[str, TensorInfo] = {}
+    for info in infos:
+        if by_name.setdefault(info.name, info) is not info:
+            raise FileError(f"{info.path}: the tensor {info.name!r} appears twice")
+    return Model(metadata, by_name)

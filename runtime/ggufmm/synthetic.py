@@ -1,0 +1,30 @@
+"""Random weights of any type and shape, for demonstrations, benchmarks and tests."""
+
+import math
+
+import numpy as np
+
+from ggufmm.tensor import QuantizedTensor, from_bytes
+from ggufmm.weight_types import TypeLike, find_type
+
+_TYPICAL_HEADER = 2.0**-15
+
+
+def random_weights(weight_type: TypeLike, shape: tuple[int, ...], seed: int = 0) -> QuantizedTensor:
+    """A host tensor of random bits, but for the exponents of its floats, which keep it plausible."""
+    found = find_type(weight_type)
+    found.check_shape(shape)
+    rng = np.random.default_rng(seed)
+    packs, block_bytes = math.prod(shape[:-1]) // found.pack_rows, found.pack_rows * found.block_bytes
+    size = packs * shape[-1] // found.block_size * block_bytes
+    blocks = rng.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size].reshape(-1, block_bytes)
+    mask, values = (np.frombuffer(bytes.fromhex(text), np.uint8) for text in (found.pinned_mask, found.pinned_values))
+    for byte in np.flatnonzero(mask):
+        blocks[:, byte] &= ~mask[byte]
+    for byte in np.flatnonzero(values):
+        blocks[:, byte] |= values[byte]
+    raw = blocks.reshape(packs, -1)
+    if found.header_bytes:
+        headers = _TYPICAL_HEADER * rng.uniform(1, 2, (packs, found.pack_rows))
+        raw = np.hstack([headers.astype(f"<f{found.header_bytes}").view(np.uint8), raw])
+    return from_bytes(raw, found, shape)

@@ -1,0 +1,74 @@
+"""Quantized weights, on the host or on a GPU."""
+
+import math
+import operator
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ggufmm.arrays import Array, cupy_library, library_of
+from ggufmm.errors import InputError
+from ggufmm.prepared import Prepared
+from ggufmm.weight_types import TypeLike, WeightType, find_type
+
+
+class QuantizedTensor:
+    """A matrix [rows, cols], or a stack of them, in a GGUF type. Get one from `open` or `from_bytes`."""
+
+    def __init__(self, weight_type: WeightType, shape: tuple[int, ...], data: NDArray[np.uint8] | Prepared) -> None:
+        self.type = weight_type
+        self.shape = shape
+        self._data = data
+        self.device = f"cuda:{data.device}" if isinstance(data, Prepared) else "cpu"
+
+    def __repr__(self) -> str:
+        return f"QuantizedTensor({self.type}, shape={self.shape}, device={self.device!r})"
+
+    @property
+    def nbytes(self) -> int:
+        """The size of its GGUF bytes."""
+        return math.prod(self.shape[:-1]) * self.type.row_bytes(self.shape[-1])
+
+    def to(self, device: str) -> "QuantizedTensor":
+        """This tensor on "cpu", "cuda" (the current GPU) or "cuda:N". It is copied only if it moves."""
+        if device == "cpu":
+            return self if self.device == "cpu" else QuantizedTensor(self.type, self.shape, self.to_bytes())
+        match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
+        if not match:
+            raise InputError(f"a device is 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+        library = cupy_library()
+        index = int(match[1]) if match[1] else library.current_device()
+        if self.device == f"cuda:{index}":
+            return self
+        with library.on(index):
+            return from_bytes(library.upload(self.to_bytes()), self.type, self.shape)
+
+    def to_bytes(self) -> NDArray[np.uint8]:
+        """Exactly the GGUF bytes, as a flat NumPy array."""
+        if isinstance(self._data, Prepared):
+            with self._data.library.on(self._data.device):
+                return self._data.library.download(self._data.restore())
+        return self._data
+
+
+def from_bytes(raw: Array | bytes | bytearray | memoryview, type: TypeLike, shape: Sequence[int]) -> QuantizedTensor:
+    """A tensor of `shape` = (rows, cols) from its GGUF bytes, on the device where they are.
+
+    Contiguous host bytes are shared, not copied. Bytes on a GPU are free again on return.
+    """
+    weight_type, extents = find_type(type), tuple(map(operator.index, shape))
+    weight_type.check_shape(extents)
+    array = np.asarray(memoryview(raw)) if isinstance(raw, bytes | bytearray | memoryview) else raw
+    library = library_of(array)
+    if array.dtype != np.uint8:
+        raise InputError(f"raw must hold uint8, not {array.dtype}: if those are GGUF bytes, pass raw.view('uint8')")
+    expected = math.prod(extents[:-1]) * weight_type.row_bytes(extents[-1])
+    if array.size != expected:
+        raise InputError(
+            f"{weight_type} of shape {extents} takes {expected} bytes, but raw has {array.size}: "
+            "check the type, and that the shape is (rows, cols), the reverse of the order in a GGUF file"
+        )
+    data = Prepared(library, array, weight_type, extents) if library else np.asarray(array).reshape(-1)
+    return QuantizedTensor(weight_type, extents, data)

@@ -1,0 +1,48 @@
+"""Sizes that overflow 32-bit offsets and grid limits, on a real GPU with the memory for them."""
+
+import numpy as np
+import pytest
+
+import ggufmm
+from ggufmm.synthetic import random_weights
+from tests.support import activations, assert_meets_contract, every_family
+
+pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large")]
+PERIOD = 52  # the big operands repeat this many rows; no power of two is a multiple of it
+
+
+@pytest.fixture
+def cupy(gpu):
+    import cupy
+
+    if cupy.cuda.Device().mem_info[0] < 14e9:
+        pytest.skip("needs 14 GB of free GPU memory")
+    yield cupy
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+def _repeated(cupy, gpu, matrix, rows):
+    return cupy.tile(gpu.put(matrix), (-(-rows // len(matrix)), 1))[:rows]
+
+
+@every_family
+@pytest.mark.parametrize(
+    ("name", "rows", "cols", "tokens"),
+    [("Q8_0", 524288, 8192, 3), ("Q4_K", 52, 13824, 155400), ("Q4_K", 248320, 256, 8700)],
+    ids=["weights", "input", "output"],
+)
+def test_the_last_rows_and_tokens_are_right(gpu, cupy, family, name, rows, cols, tokens):
+    pattern, x = random_weights(name, (PERIOD, cols)), activations((PERIOD, cols), "float16")
+    gpu.require(family, pattern)
+    w = ggufmm.from_bytes(_repeated(cupy, gpu, pattern.to_bytes().reshape(PERIOD, -1), rows), name, (rows, cols))
+    y = ggufmm.matmul(_repeated(cupy, gpu, x, tokens), w, kernel=family)
+    corner = np.roll(y[-3:, -PERIOD:].get(), rows % PERIOD, axis=1)
+    assert_meets_contract(corner, x[np.arange(tokens - 3, tokens) % PERIOD], pattern, family)
+
+
+def test_dequantizing_more_than_2_to_the_31_elements(gpu, cupy):
+    pattern, rows = random_weights("Q4_K", (PERIOD, 8192)), PERIOD * 5100
+    w = ggufmm.from_bytes(_repeated(cupy, gpu, pattern.to_bytes().reshape(PERIOD, -1), rows), "Q4_K", (rows, 8192))
+    expected = ggufmm.dequantize(pattern, "float16")
+    np.testing.assert_array_equal(ggufmm.dequantize(w, "float16")[-PERIOD:].get(), expected)
+    np.testing.assert_array_equal(ggufmm.get_rows(w, cupy.array([rows - 1]), "float16").get(), expected[-1:])

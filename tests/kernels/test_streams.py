@@ -1,0 +1,113 @@
+"""Streams, threads, CUDA graphs and dependent launches, on a real GPU."""
+
+import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import ggufmm
+from ggufmm.synthetic import random_weights
+from tests.support import activations, every_family
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy(gpu):
+    import cupy
+
+    return cupy
+
+
+def _captured(stream, work):
+    stream.begin_capture()
+    result = work()
+    return result, stream.end_capture()
+
+
+@every_family
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("tokens", [3, 40])
+def test_a_chain_through_two_buffers_has_the_bits_of_a_synchronized_one(gpu, cupy, family, dtype, tokens):
+    host = random_weights("Q4_0", (1024, 1024))
+    gpu.require(family, host)
+    # The bias changes from link to link, so that a stale input gives another result.
+    w, biases = gpu.put(host), gpu.put(activations((7, 1024), dtype))
+    seen = cupy.zeros((2, 100, tokens, 1024), dtype)
+
+    def chain(buffers, record, after_each):
+        for link in range(1000):
+            x, y = buffers[link % 2], buffers[1 - link % 2]
+            ggufmm.matmul(x, w, biases[link % 7], out=y, kernel=family)
+            if link % 10 == 0:
+                ggufmm.matmul(y, w, out=record[link // 10], kernel=family)
+            after_each()
+
+    with cupy.cuda.Stream() as stream:
+        first, second = (gpu.put(activations((2, tokens, 1024), dtype)) for _ in range(2))
+        chain(first, seen[0], stream.synchronize)
+        _, graph = _captured(stream, lambda: chain(second, seen[1], lambda: None))
+        graph.launch()
+        expected, got = seen.get()
+    assert np.isfinite(expected).all()
+    np.testing.assert_array_equal(got, expected)
+
+
+@every_family
+def test_a_graph_keeps_its_scratch(gpu, cupy, family):
+    host = random_weights("Q4_K", (256, 1024))
+    gpu.require(family, host)
+    w = gpu.put(host)
+    with cupy.cuda.Stream() as stream:
+        x = gpu.put(activations((1024, 16))).T  # so that it is copied to scratch as well
+        expected = ggufmm.matmul(x, w, kernel=family).get()
+        y, graph = _captured(stream, lambda: ggufmm.matmul(x, w, kernel=family))
+        ggufmm.matmul(gpu.put(activations((4096, 1024))), w, kernel=family)
+        others = [cupy.full(1 << size, 7, np.uint8) for size in range(9, 24) for _ in range(8)]
+        graph.launch()
+        np.testing.assert_array_equal(y.get(), expected)
+        assert all(bool((other == 7).all()) for other in others)
+
+
+def test_a_destroyed_graph_gives_its_scratch_back(gpu, cupy):
+    w, pool = gpu.put(random_weights("Q4_K", (256, 4096))), cupy.get_default_memory_pool()
+    with cupy.cuda.Stream() as stream:
+        x, y = gpu.put(activations((4096, 4096))), cupy.empty((4096, 256), np.float32)
+        ggufmm.matmul(x, w, out=y)
+        gc.collect()
+        before = pool.used_bytes()
+        _, graph = _captured(stream, lambda: [ggufmm.matmul(x, w, out=y) for _ in range(10)])
+        assert x.nbytes / 8 < pool.used_bytes() - before < x.nbytes  # one scratch serves all ten
+        del graph
+        time.sleep(0.5)  # the driver reports it from another thread
+        ggufmm.matmul(x, w, out=y)
+        assert pool.used_bytes() <= before
+
+
+@every_family
+def test_threads_on_their_own_streams(gpu, cupy, family):
+    host = random_weights("Q4_K", (512, 2048))
+    gpu.require(family, host)
+    w, inputs = gpu.put(host), [gpu.put(activations((12, 2048), seed=seed)) for seed in range(4)]
+    expected = [ggufmm.matmul(x, w, kernel=family).get() for x in inputs]
+    arch = gpu.profile.arch
+
+    def repeat(x):
+        with ggufmm.use_arch(arch), cupy.cuda.Stream(non_blocking=True):
+            return cupy.stack([ggufmm.matmul(x, w, kernel=family) for _ in range(200)]).get()
+
+    with ThreadPoolExecutor(4) as pool:
+        for results, wanted in zip(pool.map(repeat, inputs), expected, strict=True):
+            assert (results == wanted).all()
+
+
+def test_moving_between_devices(gpu):
+    host = random_weights("IQ5_KS_R4", (20, 512))
+    w = host.to("cuda")
+    assert (w.device, w.nbytes) == ("cuda:0", host.nbytes)
+    assert w.to("cuda:0") is w
+    np.testing.assert_array_equal(w.to("cpu").to_bytes(), host.to_bytes())
+    with pytest.raises(ggufmm.InputError, match="there is no cuda:99"):
+        host.to("cuda:99")

@@ -1,0 +1,74 @@
+"""What the tests share."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ggufmm
+from ggufmm import reference
+from ggufmm.dtypes import BF16, DTYPES, find_dtype
+from ggufmm.families import FAMILIES
+from ggufmm.families.base import Task
+
+GOLDEN = Path(__file__).with_name("golden")
+
+every_type = pytest.mark.parametrize("name", ggufmm.TYPES)
+every_family = pytest.mark.parametrize("family", FAMILIES)
+every_dtype = pytest.mark.parametrize("dtype", [dtype.name for dtype in DTYPES])
+
+
+def golden(name, suffix=""):
+    """A host tensor from upstream's quantizer, or of random bits for "_bits", and its values."""
+    data = np.load(GOLDEN / f"{name}.npz")
+    values = data["values" + suffix]
+    return ggufmm.from_bytes(data["raw" + suffix], name, values.shape), values
+
+
+def activations(shape, dtype="float32", seed=1):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32).astype(find_dtype(dtype).numpy)
+
+
+def assert_meets_contract(y, x, w, family, bias=None):
+    """`y` is `x @ w.T + bias`, all on the host, to the accuracy that the family promises."""
+    assert (y.shape, y.dtype) == ((*x.shape[:-1], w.shape[0]), x.dtype)
+    int8 = FAMILIES[family].int8
+    seen = reference.round_to_q8_1(x) if int8 else x
+    exact = reference.matmul(seen.reshape(-1, w.shape[1]), w.to_bytes(), w.type).reshape(y.shape)
+    if bias is not None:
+        exact += bias.astype(np.float64)
+    error = reference.relative_error(y, exact)
+    assert error <= (1e-4 if int8 else 5e-3 if x.dtype == BF16.numpy else 1e-3)
+
+
+class Device:
+    """Moves NumPy arrays and host tensors to a GPU, real or emulated, and back."""
+
+    def __init__(self, library):
+        self.library = library
+
+    @property
+    def profile(self):
+        return self.library.gpu(0).profile
+
+    def put(self, value):
+        if isinstance(value, ggufmm.QuantizedTensor):
+            return ggufmm.from_bytes(self.put(value.to_bytes()), value.type, value.shape)
+        return None if value is None else self.library.upload(np.array(value, order="C"))
+
+    def get(self, array):
+        return self.library.download(array)
+
+    def require(self, family, w, tokens=1):
+        """Skip the test if this device cannot run the family on these weights."""
+        task = Task(w.type, *w.shape, tokens, DTYPES[0])
+        if obstacle := FAMILIES[family].obstacle(task, self.profile):
+            pytest.skip(f"{family} {obstacle}")
+
+    def matmul(self, x, w, kernel, bias=None):
+        if kernel is not None:
+            self.require(getattr(kernel, "family", kernel), w)
+        return self.get(ggufmm.matmul(self.put(x), self.put(w), self.put(bias), kernel=kernel))
+
+    def check(self, x, w, kernel, bias=None):
+        assert_meets_contract(self.matmul(x, w, kernel, bias), x, w, getattr(kernel, "family", kernel), bias)
