@@ -28,8 +28,8 @@ def _decode(packs: NDArray[np.uint8], weight_type: WeightType) -> NDArray[np.flo
     r = np.arange(rows).reshape(-1, 1, 1)
 
     def by_pack(values: Any) -> NDArray[np.float32]:
-        values = np.array(values, np.float32, ndmin=4)
-        return values.reshape(min(len(packs), len(values)), -1, *values.shape[1:])
+        array = np.array(values, np.float32, ndmin=4)
+        return array.reshape(min(len(packs), len(array)), -1, *array.shape[1:])
 
     groups = decoder.groups(blocks, i[:, :1], r)
     scale = by_pack(groups.scale)

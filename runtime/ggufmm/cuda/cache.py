@@ -7,13 +7,12 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
-
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("GGUFMM_CACHE_DIR") or platformdirs.user_cache_dir("ggufmm"))
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ggufmm")
+    return Path(os.environ.get("GGUFMM_CACHE_DIR") or default).expanduser()
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:

@@ -1,6 +1,6 @@
 """Descriptions of kernels and launches, and what a GPU must do with them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -64,7 +64,7 @@ Launcher = Callable[[int, bytes], None]
 """Launches on a stream, with the bytes of the kernel's `Args`."""
 
 
-class Gpu(Protocol):
+class Gpu(Hashable, Protocol):
     name: str
     profile: Profile
 
