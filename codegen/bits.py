@@ -5,7 +5,7 @@ column in its block, `r`, its row in an interleaved pack, the shorthands in `IND
 `when(condition, then, otherwise)`.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 INDICES = {
     "b": "i // 32",  # which 32 of the block
@@ -23,9 +23,6 @@ class Piece:
     byte: str
     bit: str
     width: int
-
-    def part(self, start: int, width: int) -> "Piece":
-        return replace(self, bit=f"{self.bit} + {start}" if start else self.bit, width=width)
 
 
 Bits = tuple[Piece, ...]

@@ -23,10 +23,6 @@ class Linear:
     template = "linear"
 
     @property
-    def stored(self) -> Bits:
-        return self.code
-
-    @property
     def byte_zero(self) -> int:
         return 128 if self.signed else self.zero
 
@@ -43,12 +39,6 @@ class Levels:
     @property
     def levels(self) -> list[int]:
         return TABLES[self.table]
-
-    @property
-    def stored(self) -> Bits:
-        """The code with its low nibble rotated right, so that bit 3 picks between neighbours."""
-        nibble, *rest = self.code
-        return (nibble.part(1, 3), nibble.part(0, 1), *rest)
 
     @property
     def byte_zero(self) -> int:

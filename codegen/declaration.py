@@ -63,8 +63,8 @@ class Declaration:
 
     @property
     def alignment(self) -> int:
-        """The widest access, up to a word, that suits every block of a tensor."""
-        return math.gcd(self.pack_block_bytes, self.header_bytes * self.pack_rows, 4)
+        """The widest access, up to 16 bytes, that suits every block of a tensor."""
+        return math.gcd(self.pack_block_bytes, self.header_bytes * self.pack_rows, 16)
 
     @property
     def block_bits(self) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ggufmm import layout
 from ggufmm.arrays import Array, Library, contiguous_copy
+from ggufmm.cuda.kernel import Launch
 from ggufmm.dtypes import Dtype
 from ggufmm.families import conversions
 from ggufmm.weight_types import WeightType
@@ -24,11 +25,11 @@ class Prepared:
             size = layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols)
             self.storage = library.empty((size,), np.dtype(np.uint8))
             self.pointer = library.pointer(self.storage)
-            if not raw.flags.c_contiguous or library.pointer(raw) % 4:
+            if not raw.flags.c_contiguous or library.pointer(raw) % 16:
                 raw = contiguous_copy(library, raw)
             self._rearrange("prepare", raw)
-            # Kernels fetch weights before their predecessor has finished, and on any stream.
-            library.gpu(self.device).synchronize(library.stream())
+            # A matmul fetches weights before its predecessor has finished, so that must not be their writer.
+            self._launch(conversions.IDLE, b"\0")
 
     def restore(self) -> Array:
         """The GGUF bytes, on the GPU."""
@@ -56,4 +57,7 @@ class Prepared:
     def _rearrange(self, direction: str, raw: Array) -> None:
         launch = conversions.rearrange(self.type, direction, self.matrices, self.rows)
         args = conversions.REARRANGE_ARGS.pack(*self._weights(), self.library.pointer(raw))
+        self._launch(launch, args)
+
+    def _launch(self, launch: Launch, args: bytes) -> None:
         self.library.gpu(self.device).bind(launch)(self.library.stream(), args)

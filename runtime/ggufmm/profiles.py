@@ -48,7 +48,7 @@ PROFILES = (
     Profile(80, "Ampere (A100)", 108, 163 * KIB, 128, _INT8_MMA),
     Profile(86, "Ampere", 82, 99 * KIB, 128, _INT8_MMA),
     Profile(89, "Ada", 128, 99 * KIB, 128, _INT8_MMA),
-    Profile(90, "Hopper", 132, 227 * KIB, 128, _HOPPER, clusters=(132, 66, 42, 32, 24, 18, 16, 16)),
+    Profile(90, "Hopper", 132, 227 * KIB, 128, _HOPPER, clusters=(132, 66, 39, 30, 22, 17, 15, 15)),
     Profile(120, "Blackwell", 170, 99 * KIB, 128, _INT8_MMA),
 )
 

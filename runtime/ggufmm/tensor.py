@@ -43,7 +43,9 @@ class QuantizedTensor:
         if self.device == f"cuda:{index}":
             return self
         with library.on(index):
-            return from_bytes(library.upload(self.to_bytes()), self.type, self.shape)
+            moved = from_bytes(library.upload(self.to_bytes()), self.type, self.shape)
+            library.gpu(index).synchronize(library.stream())  # so that it is ready for any stream
+            return moved
 
     def to_bytes(self) -> NDArray[np.uint8]:
         """Exactly the GGUF bytes, as a flat NumPy array."""
@@ -56,7 +58,7 @@ class QuantizedTensor:
 def from_bytes(raw: Array | bytes | bytearray | memoryview, type: TypeLike, shape: Sequence[int]) -> QuantizedTensor:
     """A tensor of `shape` = (rows, cols) from its GGUF bytes, on the device where they are.
 
-    Contiguous host bytes are shared, not copied. Bytes on a GPU are free again on return.
+    Contiguous host bytes are shared, not copied. Bytes on a GPU are copied, on the current stream.
     """
     weight_type, extents = find_type(type), tuple(map(operator.index, shape))
     weight_type.check_shape(extents)

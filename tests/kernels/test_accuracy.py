@@ -5,6 +5,7 @@ import pytest
 
 import ggufmm
 from ggufmm.dtypes import find_dtype
+from ggufmm.families.mmvq import Mmvq, MmvqInterleaved
 from ggufmm.synthetic import random_weights
 from tests.support import activations, every_dtype, every_family, every_type, golden
 
@@ -97,3 +98,10 @@ def test_a_token_has_the_same_bits_in_any_batch_up_to_eight(device, arch, dtype)
         whole = device.get(ggufmm.matmul(x, w))
         for tokens in range(1, 8):
             np.testing.assert_array_equal(device.get(ggufmm.matmul(x[-tokens:], w)), whole[-tokens:])
+
+
+@pytest.mark.parametrize("family", [Mmvq, MmvqInterleaved])
+@pytest.mark.parametrize(("tokens", "rows"), [(2, 1), (3, 2), (4, 4), (3, 16)])
+def test_interleaving_and_rows_per_warp_keep_the_bits_of_mmvq(device, family, tokens, rows):
+    w, x, bias = random_weights("Q4_0", (37, 2336)), activations((tokens, 2336)), activations(37)
+    np.testing.assert_array_equal(device.matmul(x, w, family(tokens, 4, rows), bias), device.matmul(x, w, Mmvq(1, 4), bias))

@@ -90,7 +90,7 @@ def test_a_destroyed_graph_gives_its_scratch_back(gpu, cupy):
 def test_threads_on_their_own_streams(gpu, cupy, family):
     host = random_weights("Q4_K", (512, 2048))
     gpu.require(family, host)
-    w, inputs = gpu.put(host), [gpu.put(activations((12, 2048), seed=seed)) for seed in range(4)]
+    w, inputs = host.to("cuda"), [gpu.put(activations((12, 2048), seed=seed)) for seed in range(4)]
     expected = [ggufmm.matmul(x, w, kernel=family).get() for x in inputs]
     arch = gpu.profile.arch
 

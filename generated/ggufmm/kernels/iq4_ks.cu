@@ -16,8 +16,7 @@ struct IQ4_KS {
     static DEVICE void locate_code(Piece piece, u32 i, u32 r) {
         const u32 b = i / 32;
         const u32 g = i / 16;
-        piece(8 + 16 * b + i % 16, 4 * (g % 2) + 1, 3);  // code, in qs
-        piece(8 + 16 * b + i % 16, 4 * (g % 2), 1);  // code, in qs
+        piece(8 + 16 * b + i % 16, 4 * (g % 2), 4);  // code, in qs
     }
 
     template <class Piece>

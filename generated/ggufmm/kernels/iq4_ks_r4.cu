@@ -9,15 +9,14 @@ struct IQ4_KS_R4 {
     static constexpr int block_bytes = 136;
     static constexpr int header_bytes = 4;
     static constexpr int pack_rows = 4;
-    using Access = u32;
+    using Access = Words<16>;
 
     // These name each piece(byte, bit, width) of what column i of row r needs, low bits first.
     template <class Piece>
     static DEVICE void locate_code(Piece piece, u32 i, u32 r) {
         const u32 b = i / 32;
         const u32 c = i % 32 / 4;
-        piece(32 + 64 * b + 32 * (c % 2) + 16 * (c / 4) + 4 * r + i % 4, 4 * (c / 2 % 2) + 1, 3);  // code, in qs
-        piece(32 + 64 * b + 32 * (c % 2) + 16 * (c / 4) + 4 * r + i % 4, 4 * (c / 2 % 2), 1);  // code, in qs
+        piece(32 + 64 * b + 32 * (c % 2) + 16 * (c / 4) + 4 * r + i % 4, 4 * (c / 2 % 2), 4);  // code, in qs
     }
 
     template <class Piece>

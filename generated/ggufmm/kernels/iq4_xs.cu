@@ -9,15 +9,14 @@ struct IQ4_XS {
     static constexpr int block_bytes = 136;
     static constexpr int header_bytes = 0;
     static constexpr int pack_rows = 1;
-    using Access = u32;
+    using Access = Words<8>;
 
     // These name each piece(byte, bit, width) of what column i of row r needs, low bits first.
     template <class Piece>
     static DEVICE void locate_code(Piece piece, u32 i, u32 r) {
         const u32 b = i / 32;
         const u32 g = i / 16;
-        piece(8 + 16 * b + i % 16, 4 * (g % 2) + 1, 3);  // code, in qs
-        piece(8 + 16 * b + i % 16, 4 * (g % 2), 1);  // code, in qs
+        piece(8 + 16 * b + i % 16, 4 * (g % 2), 4);  // code, in qs
     }
 
     template <class Piece>

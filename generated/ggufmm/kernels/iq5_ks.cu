@@ -16,8 +16,7 @@ struct IQ5_KS {
     static DEVICE void locate_code(Piece piece, u32 i, u32 r) {
         const u32 b = i / 32;
         const u32 j = i % 32;
-        piece(8 + 32 * (i / 64) + j, 4 * (b % 2) + 1, 3);  // code, in qs
-        piece(8 + 32 * (i / 64) + j, 4 * (b % 2), 1);  // code, in qs
+        piece(8 + 32 * (i / 64) + j, 4 * (b % 2), 4);  // code, in qs
         piece(136 + j, b, 1);  // code, in qh
     }
 

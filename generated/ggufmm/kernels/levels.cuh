@@ -27,6 +27,10 @@ struct LevelCodes {
         if constexpr (BITS == 5) piece(128 + 8 * byte + quad, 1);
     }
 
+    // A code's lowest bit is stored as its nibble's highest, and so chooses between two neighbouring levels.
+    static DEVICE void scramble(Record<4 * BITS>& codes) { rotate_nibbles(codes, 3); }
+    static DEVICE void unscramble(Record<4 * BITS>& codes) { rotate_nibbles(codes, 1); }
+
     DEVICE u32 quad(int index) const {
         const u32 word = record.words[index / 2];
         const u32 selectors = half_of(word, index % 2), inverted = half_of(word ^ 0x88888888, index % 2);
@@ -37,6 +41,12 @@ struct LevelCodes {
     }
 
 private:
+    static DEVICE void rotate_nibbles(Record<4 * BITS>& codes, int left) {
+        const u32 wrapped = low_bits(left) * 0x11111111;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) codes.words[i] = (codes.words[i] << left & ~wrapped) | (codes.words[i] >> (4 - left) & wrapped);
+    }
+
     // With a shift here, the compiler would repeat the XOR for the upper half.
     static DEVICE u32 half_of(u32 word, int upper) { return upper ? permute(word, 0, 0x3232) : word; }
 

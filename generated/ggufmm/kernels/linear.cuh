@@ -16,6 +16,9 @@ struct LinearCodes {
         each_plane([&](int width, int below) { piece(start(quad, width, below) + 8 * byte, width); });
     }
 
+    static DEVICE void scramble(Record<4 * BITS>&) {}
+    static DEVICE void unscramble(Record<4 * BITS>&) {}
+
     DEVICE u32 quad(int index) const {
         u32 codes = 0;
         each_plane([&](int width, int below) {

@@ -71,12 +71,11 @@ struct Mmq {
 
 #pragma unroll
         for (int s = 0; s < STRIPS; ++s) {
-            const RowPairWriter<Dtype> writer(p, row_of(s), scaling[s]);
+            RowPairWriter<Dtype>(p, row_of(s), scaling[s]).with_write([&](auto write) {
 #pragma unroll
-            for (int i = 0; i < WARP_TOKENS / 4; ++i) {
-                const float* four = totals[s][i / 2];
-                writer.write(tile_token + warp_token + lane_token(i), four[i % 2], four[2 + i % 2]);
-            }
+                for (int i = 0; i < WARP_TOKENS / 4; ++i)
+                    write(tile_token + warp_token + lane_token(i), totals[s][i / 2][i % 2], totals[s][i / 2][2 + i % 2]);
+            });
         }
     }
 

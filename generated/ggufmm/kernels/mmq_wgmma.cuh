@@ -5,13 +5,14 @@
 #include "halves.cuh"
 #include "ptx_wgmma.cuh"
 #include "ring.cuh"
+#include "split_k.cuh"
 #include "staged_f16.cuh"
 
 // A tile is BANDS x 64 rows by TOKENS tokens, a warpgroup to each band. Where tiles are too few to
-// fill the chip, K is SPLIT: among TEAMS sets of warpgroups, which share out each unit's slices, and
-// among the blocks of a cluster, which share out the units. Otherwise blocks are persistent.
-template <class Type, class Dtype, class Half, int BANDS, int TEAMS, int TOKENS, bool SPLIT,
-          int X_SLICES, int X_STAGES, int W_STAGES, int BLOCKS, int BATCH, int PENDING>
+// fill the chip, K is split: among TEAMS sets of warpgroups, which share out each unit's slices, and
+// among CLUSTER blocks, which share out the units. Otherwise blocks are persistent.
+template <class Type, class Dtype, class Half, int BANDS, int TEAMS, int TOKENS, int CLUSTER,
+          int X_SLICES, int X_STAGES, int W_STAGES, int BLOCKS>
 struct MmqWgmma {
     struct Args {
         Problem problem;
@@ -21,8 +22,9 @@ struct MmqWgmma {
     static constexpr int tile_strips = 4 * BANDS, warpgroups = BANDS * TEAMS, team_slices = unit_slices / TEAMS;
     static constexpr int box_bytes = TOKENS * slice_cols * sizeof(u16);
     static constexpr bool staged = sizeof(typename Dtype::Element) == 4;
-    static_assert(X_SLICES % TEAMS == 0 && (SPLIT || TEAMS == 1));
-    static_assert(team_slices * slice_steps / BATCH > PENDING, "operands in flight need registers of their own");
+    static constexpr bool splits = TEAMS * CLUSTER > 1;
+    using Split = SplitK<CLUSTER, TEAMS, 128 * BANDS, splits ? TOKENS / 8 : 1>;
+    static_assert(X_SLICES % TEAMS == 0);
 
     struct Rings {
         u8 x[X_STAGES][X_SLICES][box_bytes];
@@ -32,33 +34,33 @@ struct MmqWgmma {
     struct Shared {
         union {
             Rings rings;
-            float4 partials[SPLIT ? TEAMS : 1][SPLIT ? TOKENS / 8 : 1][128 * BANDS];
+            typename Split::Inbox inbox;
         };
         RingBarriers<X_STAGES> x_barriers;
         RingBarriers<W_STAGES> w_barriers;
+        Barrier inbox_barrier;
     };
 
     static constexpr int threads = 128 * (warpgroups + 1), min_blocks = BLOCKS, shared_bytes = sizeof(Shared);
 
     // The tiles and units that fall to this block.
     struct Work {
-        int row_tiles, token_tiles, blocks, rank, first_unit, end_unit;
+        int row_tiles, token_tiles, first_unit, end_unit;
 
         DEVICE explicit Work(const Problem& p)
             : row_tiles(ceil_div(p.w.strips(), tile_strips)), token_tiles(ceil_div(p.tokens, TOKENS)),
-              blocks(SPLIT ? cluster_size() : 1), rank(blockIdx.x % blocks),
-              first_unit(p.w.units() * rank / blocks), end_unit(p.w.units() * (rank + 1) / blocks) {}
+              first_unit(p.w.units() * Split::rank() / CLUSTER), end_unit(p.w.units() * (Split::rank() + 1) / CLUSTER) {}
 
         // Calls visit(first strip, first token). Tiles that run together form a patch four token tiles
         // wide, which about balances the bytes of weights and of activations that miss the L2 cache.
         template <class Visit>
         DEVICE void each_tile(Visit visit) const {
-            for (u32 tile = blockIdx.x / blocks; tile < row_tiles * token_tiles; tile += gridDim.x) {
+            u32 tile = blockIdx.x / CLUSTER;  // a spare block's tile lies outside the matrix
+            do {
                 const u32 patch = tile / (4 * row_tiles) * 4, within = tile - patch * row_tiles;
-                const u32 width = min(4u, token_tiles - patch);
+                const u32 width = min(4, max(1, token_tiles - int(patch)));
                 visit(within / width * tile_strips, (patch + within % width) * TOKENS);
-                if (SPLIT) break;
-            }
+            } while (!splits && (tile += gridDim.x) < row_tiles * token_tiles);
         }
     };
 
@@ -68,19 +70,21 @@ struct MmqWgmma {
         const Work work(args.problem);
         if (warp == 0) shared.w_barriers.init(4 * warpgroups);
         if (warp == 1) shared.x_barriers.init(4 * warpgroups);
+        if (threadIdx.x == 64) Split::init(shared.inbox_barrier);
         __syncthreads();
-        let_next_kernel_start();
         if (warp >= 4 * warpgroups) {
-            if constexpr (warpgroups > 1) release_registers<feeder_registers>();
+            if constexpr (trades_registers) release_registers<feeder_registers>();
             if (warp % 4 == 0) feed_weights(shared, args.problem.w, work);
             if (warp % 4 == 1 && threadIdx.x % 32 == 0) feed_activations(shared, args.x, work);
         } else {
-            if constexpr (warpgroups > 1) claim_registers<multiplier_registers>();
+            if constexpr (trades_registers) claim_registers<multiplier_registers>();
             multiply(shared, args.problem, work, warp);
         }
     }
 
 private:
+    // Narrow tiles do without, and so leave registers for the previous kernel to finish in.
+    static constexpr bool trades_registers = warpgroups > 1 && (TOKENS > 128 || BLOCKS > 1);
     static constexpr int launch_registers = 512 / BLOCKS / (warpgroups + 1) / 8 * 8, feeder_registers = 32;
     static constexpr int multiplier_registers = (launch_registers * (warpgroups + 1) - feeder_registers) / warpgroups / 8 * 8;
 
@@ -103,6 +107,7 @@ private:
         RingCursor<X_STAGES> ring{shared.x_barriers};
         prefetch_map(x);
         await_previous_kernel();
+        let_next_kernel_start();  // only now has every SM the same room for it
         work.each_tile([&](int, int first_token) {
             for (int slice = work.first_unit * unit_slices; slice < work.end_unit * unit_slices; ring.advance()) {
                 ring.await_drained();
@@ -125,27 +130,28 @@ private:
                 w_ring.await_filled();
                 multiply_unit(sums, shared, strip, team, scaling, w_ring, x_ring, u == work.first_unit);
             }
-            if constexpr (PENDING) {
-                wgmma_await<0>();
-                x_ring.release_previous();
-            }
+            wgmma_await<0>();
+            x_ring.release_previous();
 #pragma unroll
             for (float& sum : sums) pin(sum);
 
             await_previous_kernel();
             const RowPairWriter<Dtype> writer(p, row, scaling);
-            // Writes the n-th eight tokens.
-            const auto write = [&](int n, float4 four) {
-                const int token = first_token + 8 * n + lane % 4 * 2;
-                writer.write(token, four.x, four.z, token_scale<staged>(p, token));
-                writer.write(token + 1, four.y, four.w, token_scale<staged>(p, token + 1));
-            };
-            if constexpr (SPLIT) {
-                add_partials(sums, shared, work, team, write);
-            } else {
+            if constexpr (splits) Split::exchange(sums, shared.inbox, shared.inbox_barrier, team);
+            writer.with_write([&](auto write) {
+                const auto write_eight_tokens = [&](int n, float4 four) {
+                    const int token = first_token + 8 * n + lane % 4 * 2;
+                    write(token, four.x, four.z, token_scale<staged>(p, token));
+                    write(token + 1, four.y, four.w, token_scale<staged>(p, token + 1));
+                };
+                if constexpr (splits) {
+                    Split::finish(shared.inbox, team, write_eight_tokens);
+                } else {
 #pragma unroll
-                for (int n = 0; n < TOKENS / 8; ++n) write(n, four_of(sums, n));
-            }
+                    for (int n = 0; n < TOKENS / 8; ++n)
+                        write_eight_tokens(n, {sums[4 * n], sums[4 * n + 1], sums[4 * n + 2], sums[4 * n + 3]});
+                }
+            });
         });
     }
 
@@ -164,50 +170,21 @@ private:
             if (i + 1 < team_slices) next = Type::load_tiles(unit, (i + 1) * TEAMS + team, lane);
             const u64 x = wgmma_descriptor(shared.rings.x[x_ring.stage][i % stage_slices * TEAMS + team]);
 #pragma unroll
-            for (int step = 0; step < slice_steps; step += BATCH) {
+            for (int step = 0; step < slice_steps; step += 2) {  // two steps decode while two multiply
                 const bool opens_stage = step == 0 && i % stage_slices == 0;
-                u32 operands[BATCH][4];
-#pragma unroll
-                for (int k = 0; k < BATCH; ++k) scales.decode(operands[k], tile, step + k);
+                u32 first[4], second[4];
+                scales.decode(first, tile, step);
+                scales.decode(second, tile, step + 1);
                 if (opens_stage) x_ring.await_filled();
                 wgmma_fence();
-#pragma unroll
-                for (int k = 0; k < BATCH; ++k) wgmma<Half::is_bfloat>(sums, operands[k], x + 2 * (step + k));
+                wgmma<Half::is_bfloat>(sums, first, x + 2 * step);
+                wgmma<Half::is_bfloat>(sums, second, x + 2 * step + 2);
                 wgmma_commit();
                 if (step == 0 && i + 1 == team_slices) w_ring.release();
-                wgmma_await<PENDING>();
-                if (PENDING && opens_stage && !(starts_tile && i == 0)) x_ring.release_previous();
+                wgmma_await<1>();
+                if (opens_stage && !(starts_tile && i == 0)) x_ring.release_previous();
             }
-            if ((i + 1) % stage_slices == 0) {
-                if (!PENDING) x_ring.release();
-                x_ring.advance();
-            }
+            if ((i + 1) % stage_slices == 0) x_ring.advance();
         }
-    }
-
-    static DEVICE float4 four_of(const float (&sums)[TOKENS / 2], int n) {
-        return {sums[4 * n], sums[4 * n + 1], sums[4 * n + 2], sums[4 * n + 3]};
-    }
-
-    // Each team of each block adds up every so-manieth eight tokens, always in the same order.
-    template <class Write>
-    static DEVICE void add_partials(const float (&sums)[TOKENS / 2], Shared& shared, const Work& work, int team, Write write) {
-        const int thread = threadIdx.x % (128 * BANDS);
-        sync_first<128 * warpgroups>();  // the partial sums overwrite the rings
-#pragma unroll
-        for (int n = 0; n < TOKENS / 8; ++n) shared.partials[team][n][thread] = four_of(sums, n);
-        cluster_arrive();
-        cluster_await();
-        for (int n = team * work.blocks + work.rank; n < TOKENS / 8; n += TEAMS * work.blocks) {
-            float4 total = {};
-#pragma unroll 4
-            for (int from = 0; from < TEAMS * work.blocks; ++from) {
-                const float4 part = load_from_block(&shared.partials[from % TEAMS][n][thread], from / TEAMS);
-                total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-            }
-            write(n, total);
-        }
-        cluster_arrive_relaxed();  // a block must outlive the reads of its shared memory
-        cluster_await();
     }
 };

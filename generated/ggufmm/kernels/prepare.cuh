@@ -21,8 +21,8 @@ struct Rearrange {
     static constexpr int packs = strip_rows / Type::pack_rows;
     static constexpr int wide_block_bytes = Type::pack_rows * Type::block_bytes;
     static constexpr int pack_bytes = unit_cols / Type::block_size * wide_block_bytes;  // within one unit
-    static constexpr int pack_accesses = pack_bytes / sizeof(Access), pack_turns = ceil_div(pack_accesses, 32);
-    static constexpr int threads = 32 * WARPS, min_blocks = 4;
+    static constexpr int pack_accesses = pack_bytes / sizeof(Access), turns = ceil_div(packs * pack_accesses, 32);
+    static constexpr int threads = 32 * WARPS, min_blocks = turns > 20 ? 2 : 4;
     static constexpr int shared_bytes = WARPS * packs * pack_bytes + strip_head_bytes;
 
     // The GGUF rows that a strip covers.
@@ -57,32 +57,31 @@ struct Rearrange {
                 if (slice < slices) move_codes(stage, unit, slice);
             __syncwarp();
             if constexpr (!preparing)
-                each_access(source, u, cols, [&](int, int i, Access* gguf) { if (gguf) *gguf = ((Access*)stage)[i]; });
+                each_access(source, u, cols, [&](int, int i, bool inside, Access* gguf) { if (inside) *gguf = ((Access*)stage)[i]; });
         }
         __syncthreads();
         if (warp == 0 && lane < strip_rows) move_row_scale(((float*)strip)[lane], source, lane, peaks[lane]);
     }
 
 private:
-    // Calls visit(turn, index in the stage, place in the GGUF bytes), the last null past the tensor's edges.
+    // Calls visit(turn, index in the stage, whether the tensor has it, its place in the GGUF bytes).
     template <class Visit>
     static DEVICE void each_access(const Source& source, int u, int cols, Visit visit) {
         const int valid = cols / Type::block_size * wide_block_bytes / sizeof(Access);
         u8* first = source.first + Type::pack_rows * Type::header_bytes + i64(u) * pack_bytes;
 #pragma unroll
-        for (int turn = 0; turn < packs * pack_turns; ++turn) {
-            const int pack = turn / pack_turns, i = turn % pack_turns * 32 + threadIdx.x % 32;
-            const bool inside = pack * Type::pack_rows < source.rows && i < valid;
-            Access* gguf = (Access*)(first + pack * source.pack_stride) + i;
-            if (i < pack_accesses) visit(turn, pack * pack_accesses + i, inside ? gguf : nullptr);
+        for (int turn = 0; turn < turns; ++turn) {
+            const u32 staged = turn * 32 + threadIdx.x % 32, pack = staged / pack_accesses, i = staged % pack_accesses;
+            const bool inside = int(pack) * Type::pack_rows < source.rows && i < valid;
+            if (pack < packs) visit(turn, staged, inside, (Access*)(first + pack * source.pack_stride) + i);
         }
     }
 
     static DEVICE void fill_stage(u8* stage, const Source& source, int u, int cols) {
-        Access fetched[packs * pack_turns] = {};  // so that all loads are in flight at once
+        Access fetched[turns] = {};  // so that all loads are in flight at once
         if constexpr (preparing)
-            each_access(source, u, cols, [&](int turn, int, Access* gguf) { if (gguf) fetched[turn] = *gguf; });
-        each_access(source, u, cols, [&](int turn, int i, Access*) { ((Access*)stage)[i] = fetched[turn]; });
+            each_access(source, u, cols, [&](int turn, int, bool inside, Access* gguf) { if (inside) fetched[turn] = *gguf; });
+        each_access(source, u, cols, [&](int turn, int i, bool, Access*) { ((Access*)stage)[i] = fetched[turn]; });
         __syncwarp();
     }
 
@@ -123,6 +122,7 @@ private:
     static DEVICE void move_codes(u8* stage, u8* unit, int slice) {
         const int lane = threadIdx.x % 32;
         auto codes = preparing ? typename Layout::Codes{} : Layout::load_codes(unit, slice, lane);
+        if constexpr (!preparing) Type::Tile::unscramble(codes);
 #pragma unroll
         for (int n = 0; n < 32; ++n) {
             const int quad = n / 4, byte = n % 4;
@@ -130,7 +130,10 @@ private:
                  [](auto piece, u32 i, u32 r) { Type::locate_code(piece, i, r); },
                  [&](auto piece) { Type::Tile::locate(piece, quad, byte); });
         }
-        if constexpr (preparing) codes.store(unit + Layout::slice_at(slice), lane);
+        if constexpr (preparing) {
+            Type::Tile::scramble(codes);
+            codes.store(unit + Layout::slice_at(slice), lane);
+        }
     }
 
     static DEVICE void move_scales(u8* stage, u8* unit, u32* peaks) {

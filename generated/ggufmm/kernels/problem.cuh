@@ -39,17 +39,31 @@ struct RowPairWriter {
         }
     }
 
-    DEVICE void write(int token, float first, float second, float token_scale = 1.0f) const {
-        if (token >= tokens) return;
+    // Calls body(write), where write(token, first, second, token_scale) stores one pair. The choice of
+    // store is made once, outside the caller's unrolled loop.
+    template <class Body>
+    DEVICE void with_write(Body body) const {
+        if (paired) body([&](int token, float a, float b, float scale = 1) { write<true>(token, a, b, scale); });
+        else body([&](int token, float a, float b, float scale = 1) { write<false>(token, a, b, scale); });
+    }
+
+    DEVICE void write(int token, float first, float second, float token_scale = 1) const {
+        with_write([&](auto write) { write(token, first, second, token_scale); });
+    }
+
+    DEVICE void write_one(int token, int r, float sum) const {
+        if (token < tokens) column[token * stride + r] = Dtype::narrow(sum * (r ? factor[1] : factor[0]) + (r ? bias[1] : bias[0]));
+    }
+
+private:
+    template <bool PAIRED>
+    DEVICE void write(int token, float first, float second, float token_scale) const {
         Element* to = column + token * stride;
         first = fmaf(first * factor[0], token_scale, bias[0]);
         second = fmaf(second * factor[1], token_scale, bias[1]);
-        if (paired) {
-            *(typename Dtype::Pair*)to = Dtype::pack(first, second);
-        } else {
-            if (rows_left > 0) to[0] = Dtype::narrow(first);
-            if (rows_left > 1) to[1] = Dtype::narrow(second);
-        }
+        if (PAIRED && token < tokens) *(typename Dtype::Pair*)to = Dtype::pack(first, second);
+        if (!PAIRED && token < tokens && rows_left > 0) to[0] = Dtype::narrow(first);
+        if (!PAIRED && token < tokens && rows_left > 1) to[1] = Dtype::narrow(second);
     }
 };
 

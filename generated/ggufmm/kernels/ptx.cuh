@@ -107,6 +107,11 @@ DEVICE void copy_async(T* to, const T* from) {
 #endif
 }
 
+// Sixteen bytes, or zeros if `from` is not valid. Ampere and later.
+DEVICE void copy_async_or_zero(void* to, const void* from, bool valid) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(shared_address(to)), "l"(from), "r"(valid ? 16 : 0) : "memory");
+}
+
 DEVICE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");
@@ -117,16 +122,6 @@ template <int PENDING>
 DEVICE void await_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
-#endif
-}
-
-// By a whole warp.
-template <int BYTES>
-DEVICE void prefetch_to_l2(const u8* from) {
-#if __CUDA_ARCH__ >= 900
-    if (threadIdx.x % 32 == 0) asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "n"(BYTES));
-#else
-    for (int at = threadIdx.x % 32 * 64; at < BYTES; at += 32 * 64) asm volatile("prefetch.global.L2 [%0];" :: "l"(from + at));
 #endif
 }
 

@@ -51,20 +51,16 @@ DEVICE void copy_box(void* to, const TensorMap& map, int col, int row, Barrier& 
 template <int THREADS>
 DEVICE void sync_first() { asm volatile("bar.sync 1, %0;" :: "n"(THREADS) : "memory"); }
 
-DEVICE int cluster_size() { return __clusterSizeInBlocks(); }
+// Publishes this thread's barrier initializations to the cluster.
+DEVICE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+// A barrier among a cluster's threads that have not exited. It does not wait for their stores.
+DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
-// An arrival that publishes nothing, and so does not wait for this thread's stores.
-DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-
-DEVICE void cluster_await() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// Reads what lies at `local`'s place in the shared memory of another block of the cluster.
-DEVICE float4 load_from_block(const float4* local, int rank) {
-    float4 v;
-    asm volatile("{ .reg .u32 remote; mapa.shared::cluster.u32 remote, %4, %5;"
-                 "  ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [remote]; }"
-                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w) : "r"(shared_address(local)), "r"(rank) : "memory");
-    return v;
+// Stores at `to`'s place in another block of the cluster, and counts the bytes on that block's barrier.
+DEVICE void send_to_block(int rank, float4* to, float4 v, Barrier& landed) {
+    asm volatile("{ .reg .u32 to, landed; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 landed, %2, %0;"
+                 "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [landed]; }"
+                 :: "r"(rank), "r"(shared_address(to)), "r"(shared_address(&landed)), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+                 : "memory");
 }

@@ -9,7 +9,7 @@ struct Q4_K {
     static constexpr int block_bytes = 144;
     static constexpr int header_bytes = 0;
     static constexpr int pack_rows = 1;
-    using Access = u32;
+    using Access = Words<16>;
 
     // These name each piece(byte, bit, width) of what column i of row r needs, low bits first.
     template <class Piece>

@@ -21,20 +21,46 @@ struct alignas(16) Ds<DsLayout::DS4> {
 using Quarter = Words<16>;
 
 // All tokens' first 64 columns, then their second, and so on: a tile of tokens is contiguous.
-template <DsLayout LAYOUT>
+// Each INTERLEAVE tokens alternate word by word, so that one load brings the same word of them all.
+template <DsLayout LAYOUT, int INTERLEAVE = 1>
 struct QuantizedActivations {
-    Quarter* quarters;
+    static constexpr int slice_words = slice_cols / 4;
+    u32* words;
+    int tokens;  // padded to whole interleaves
     Ds<LAYOUT>* scales;
-    int tokens;
 
     DEVICE explicit QuantizedActivations(const Problem& p)
-        : quarters((Quarter*)p.staged), scales((Ds<LAYOUT>*)(quarters + i64(4) * p.w.slices() * p.tokens)),
-          tokens(p.tokens) {}
+        : words((u32*)p.staged), tokens(ceil_div(p.tokens, INTERLEAVE) * INTERLEAVE),
+          scales((Ds<LAYOUT>*)(words + i64(slice_words) * p.w.slices() * tokens)) {}
 
     // Tiles that overhang the batch repeat its last token.
     DEVICE i64 index(int slice, int token) const { return i64(slice) * tokens + min(token, tokens - 1); }
 
-    DEVICE Quarter& quarter(int slice, int token, int part) const { return quarters[4 * index(slice, token) + part]; }
-
     DEVICE Ds<LAYOUT>& ds(int slice, int token) const { return scales[index(slice, token)]; }
+
+    DEVICE Quarter& quarter(int slice, int token, int part) const {
+        static_assert(INTERLEAVE == 1);
+        return ((Quarter*)words)[4 * index(slice, token) + part];
+    }
+
+    DEVICE void store(const Quarter& stored, int slice, int token, int part) const {
+        if constexpr (INTERLEAVE == 1) {
+            quarter(slice, token, part) = stored;
+        } else {
+            u32* first = words + slice_words * index(slice, token - token % INTERLEAVE) + token % INTERLEAVE;
+#pragma unroll
+            for (int step = 0; step < slice_steps; ++step) first[(4 * part + step) * INTERLEAVE] = stored.at[step];
+        }
+    }
+
+    // A whole slice of INTERLEAVE tokens.
+    DEVICE void load(Quarter (&loaded)[INTERLEAVE][4], int slice, int first_token) const {
+        const auto* vectors = (const Words<16>*)(words + slice_words * index(slice, first_token));
+#pragma unroll
+        for (int v = 0; v < 4 * INTERLEAVE; ++v) {
+            const Words<16> vector = vectors[v];
+#pragma unroll
+            for (int i = 4 * v; i < 4 * v + 4; ++i) loaded[i % INTERLEAVE][i / INTERLEAVE / 4].at[i / INTERLEAVE % 4] = vector.at[i % 4];
+        }
+    }
 };

@@ -4,18 +4,19 @@
 #include "q8_1.cuh"
 
 // Four adjacent lanes take 64 columns of a token, a quarter each. Columns past the end are zeros.
-template <class Dtype, DsLayout LAYOUT, int THREADS>
+template <class Dtype, DsLayout LAYOUT, int INTERLEAVE, int THREADS>
 struct StageQ8_1 {
     using Args = Problem;
     static constexpr int threads = THREADS, min_blocks = 1, shared_bytes = 0;
 
     static DEVICE void run(const Problem& p) {
         let_next_kernel_start();
+        const QuantizedActivations<LAYOUT, INTERLEAVE> staged(p);
         // Spare lanes repeat the last slice, so that whole warps reach the shuffles.
-        const i64 count = i64(p.tokens) * p.w.slices(), wanted = (i64(blockIdx.x) * THREADS + threadIdx.x) / 4;
+        const i64 count = i64(staged.tokens) * p.w.slices(), wanted = (i64(blockIdx.x) * THREADS + threadIdx.x) / 4;
         const i64 index = min(wanted, count - 1);
         const int token = index / p.w.slices(), slice = index % p.w.slices(), part = threadIdx.x % 4;
-        const auto* x = (const typename Dtype::Element*)p.x + token * p.x_stride + slice * slice_cols;
+        const auto* x = (const typename Dtype::Element*)p.x + min(token, p.tokens - 1) * p.x_stride + slice * slice_cols;
         await_previous_kernel();
 
         float values[slice_steps][4];
@@ -53,8 +54,7 @@ struct StageQ8_1 {
             }
         }
         if (wanted >= count) return;
-        const QuantizedActivations<LAYOUT> staged(p);
-        staged.quarter(slice, token, part) = quarter;
+        staged.store(quarter, slice, token, part);
         if (part == 0) staged.ds(slice, token) = ds;
     }
 

@@ -50,6 +50,10 @@ class CudaGpu:
             self.profile = replace(self.profile, clusters=tuple(map(self._resident_clusters, range(1, 9))))
 
     def bind(self, launch: Launch) -> Launcher:
+        return self._launcher(launch)
+
+    @functools.lru_cache(maxsize=4096)  # noqa: B019 (a GPU lives as long as the process)
+    def _launcher(self, launch: Launch) -> Launcher:
         function = self._function(launch.kernel)
         config_on = functools.lru_cache(maxsize=8)(functools.partial(self._config, launch))
 
@@ -97,6 +101,9 @@ class CudaGpu:
             function = check(driver.cuModuleGetFunction(module, kernel.name.encode()))
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             check(driver.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
+            if kernel.shares_sm:
+                carve_out = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+                check(driver.cuFuncSetAttribute(function, carve_out, 100))
             self._functions[kernel] = function
         return self._functions[kernel]
 

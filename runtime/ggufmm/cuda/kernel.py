@@ -29,6 +29,8 @@ class Kernel:
     arguments: tuple[WeightType | str | int, ...]
     threads: int
     shared_bytes: int = 0
+    shares_sm: bool = False
+    """Its successor needs much shared memory, and an SM cannot turn cache into that while a block runs."""
 
     @property
     def types(self) -> list[str]:

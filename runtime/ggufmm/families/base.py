@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self
 
@@ -11,6 +11,9 @@ from ggufmm.dtypes import BF16, F16, F32, Dtype
 from ggufmm.layout import SLICE_COLS, STRIP_ROWS, UNIT_COLS, ceil_div
 from ggufmm.profiles import Profile
 from ggufmm.weight_types import WeightType
+
+INVARIANT_TOKENS = 8
+"""By default a token has the same bits in any batch up to this size."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,17 @@ class Variant(ABC):
     @abstractmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
         """The variant that should be fastest."""
+
+    @classmethod
+    def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
+        """The variants that are worth a tuner's time. A tuning table may name no others."""
+        if task.tokens > INVARIANT_TOKENS:
+            yield cls.choose(task, profile)
+
+    @property
+    def order(self) -> Hashable:
+        """Equal for variants that give a token the same bits, whatever the batch."""
+        return self
 
     @abstractmethod
     def scratch_bytes(self, task: Task) -> int: ...

@@ -1,5 +1,6 @@
 """The kernels that convert weights: to and from the prepared layout, and to dense arrays."""
 
+import functools
 import struct
 
 from ggufmm.cuda.kernel import Kernel, Launch
@@ -10,9 +11,11 @@ from ggufmm.weight_types import WeightType
 
 REARRANGE_ARGS = struct.Struct(WEIGHTS_FORMAT + "Q")
 DEQUANTIZE_ARGS = struct.Struct(WEIGHTS_FORMAT + "QQqi4x")
+IDLE = Launch(Kernel("idle", "Idle", (), 32), 1)
 _WARPS = 4
 
 
+@functools.lru_cache(maxsize=256)
 def rearrange(weight_type: WeightType, direction: str, matrices: int, rows: int) -> Launch:
     unit_bytes = STRIP_ROWS * UNIT_COLS // weight_type.block_size * weight_type.block_bytes
     shared_bytes = _WARPS * unit_bytes + STRIP_HEAD_BYTES
@@ -20,6 +23,7 @@ def rearrange(weight_type: WeightType, direction: str, matrices: int, rows: int)
     return Launch(kernel, matrices * ceil_div(rows, STRIP_ROWS))
 
 
+@functools.lru_cache(maxsize=256)
 def dequantize(weight_type: WeightType, dtype: Dtype, rows: int, cols: int, normalized: bool = False) -> Launch:
     shared_bytes = 32 * _WARPS * (SLICE_COLS * dtype.size + 16)
     kernel = Kernel("dequantize", "Dequantize", (weight_type, dtype.cuda, normalized, _WARPS), 32 * _WARPS, shared_bytes)

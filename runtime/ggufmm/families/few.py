@@ -1,6 +1,7 @@
 """`mmq_few`: up to 16 tokens on 16-bit tensor cores."""
 
 import struct
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,6 +11,7 @@ from ggufmm.layout import STRIP_ROWS, UNIT_COLS, ceil_div
 from ggufmm.profiles import Profile
 
 _ARGS = struct.Struct(PROBLEM.format + "i4x")
+_WARPS = 16  # four to a scheduler hide each other's latencies, and still leave each 128 registers
 
 
 @dataclass(frozen=True)
@@ -22,30 +24,65 @@ class MmqFew(Variant):
     row_warps: int
     strips: int
     """The most in a block."""
-    ahead: int
-    """Units that each warp requests into the L2 cache before it needs them."""
-    per_sm: int
-    """Blocks that must fit on an SM."""
+
+    @property
+    def order(self) -> Hashable:
+        return self.family, self.k_warps
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        k_warps = ceil_div(task.units, ceil_div(task.units, 16))
-        tokens = next(count for count in (1, 2, 4, 8, 16) if count >= min(task.tokens, 16))
-        strips = min(ceil_div(task.strips, profile.sms), 7 if tokens < 16 else 4)
-        return cls(tokens, k_warps, min(strips, 16 // k_warps), strips, 2, 2 if tokens < 8 else 1)
+        return cls._fitted(task, profile, min(cls._splits(task, profile), key=lambda k: cls._turns(task, profile, k)))
+
+    @classmethod
+    def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
+        if task.tokens <= 16:
+            for k_warps in sorted(cls._splits(task, profile), key=lambda k: cls._turns(task, profile, k))[:4]:
+                yield cls._fitted(task, profile, k_warps)
+
+    @staticmethod
+    def _splits(task: Task, profile: Profile) -> range:
+        """The choices of `k_warps`, widest first. They set the order of summation, so they ignore the batch."""
+        return range(min(task.units, _WARPS), 0, -1)
+
+    @staticmethod
+    def _turns(task: Task, profile: Profile, k_warps: int) -> float:
+        """Roughly the time of a block, in units decoded by its busiest scheduler."""
+        strips = ceil_div(task.strips, profile.sms)
+        row_warps = min(strips, _WARPS // k_warps)
+        passes, sharing = ceil_div(task.units, k_warps), ceil_div(k_warps * row_warps, 4)
+        # A warp with few neighbours stalls, and each pass starts by fetching activations.
+        return passes * (ceil_div(strips, row_warps) + 0.25) * (sharing + 1.5)
+
+    @classmethod
+    def _fitted(cls, task: Task, profile: Profile, k_warps: int) -> Self:
+        """The variant with the fewest waves, and then the most tokens, that fits in shared memory."""
+        sm_strips = ceil_div(task.strips, profile.sms)
+        variants = (
+            cls(tokens, k_warps, row_warps, strips)
+            for tokens in (16, 8, 4, 2, 1)
+            if tokens < 2 * task.tokens
+            for row_warps in range(min(sm_strips, _WARPS // k_warps), 0, -1)
+            for waves in range(1, sm_strips + 1)
+            if (strips := ceil_div(sm_strips, waves)) >= row_warps
+        )
+        return next(variant for variant in variants if variant.shared_bytes(task) <= profile.shared_bytes)
 
     def scratch_bytes(self, task: Task) -> int:
         return 0
 
+    def shared_bytes(self, task: Task) -> int:
+        stage, partials = 2 * UNIT_COLS + 16, ceil_div(self.strips, self.row_warps) * STRIP_ROWS * 4
+        per_token = max(stage, partials) if task.units <= self.k_warps else stage + partials
+        return self.k_warps * self.row_warps * self.tokens * per_token
+
     def row_blocks(self, task: Task, profile: Profile) -> int:
-        """Whole waves, even if some blocks get no rows: the next kernel then finds one free place on every SM."""
+        """Whole waves, even if some blocks get no rows: the next kernel then finds the same room on every SM."""
         return ceil_div(task.strips, self.strips * profile.sms) * profile.sms
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
-        warps = self.k_warps * self.row_warps
-        shared_bytes = self.tokens * (warps * (2 * UNIT_COLS + 16) + self.k_warps * self.strips * STRIP_ROWS * 4)
-        arguments = (task.type, task.dtype.cuda, task.half.cuda, self.tokens, self.k_warps, self.row_warps, self.strips)
-        kernel = Kernel("mmq_few", "MmqFew", (*arguments, self.ahead, self.per_sm), 32 * warps, shared_bytes)
+        tile = (self.tokens, self.k_warps, self.row_warps, self.strips, task.units <= self.k_warps)
+        arguments = (task.type, task.dtype.cuda, task.half.cuda, *tile)
+        kernel = Kernel("mmq_few", "MmqFew", arguments, 32 * self.k_warps * self.row_warps, self.shared_bytes(task))
         return [Launch(kernel, self.row_blocks(task, profile) * ceil_div(task.tokens, self.tokens), early=True)]
 
     def bind(self, task: Task, gpu: Gpu) -> Runner:

@@ -1,6 +1,7 @@
-"""`mmvq`: a few tokens, with dp4a."""
+"""`mmvq` and `mmvq_interleaved`: a few tokens, with dp4a."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ggufmm.cuda.kernel import Kernel, Launch
@@ -16,18 +17,57 @@ class Mmvq(Variant):
     int8 = True
 
     tokens: int
-    warps: int
+    split: int
+    """Virtual warps that share out K."""
+    rows: int = STRIP_ROWS
+    """That a warp takes."""
+    registers: int = 128
+    ahead: bool = False
+
+    @property
+    def interleave(self) -> int:
+        return 1
+
+    @property
+    def order(self) -> Hashable:
+        return "mmvq", self.split
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        # The warps set the order of summation, so they must not depend on the batch.
+        # The split sets the order of summation, so it must not depend on the batch.
         wanted = min(task.units, ceil_div(12 * profile.sms, task.strips))
-        return cls(min(task.tokens, 8), next((warps for warps in (2, 4, 8) if warps >= wanted), 16))
+        return cls(min(task.tokens, 8), next((split for split in (2, 4, 8) if split >= wanted), 16))
+
+    @classmethod
+    def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
+        if task.tokens <= 8:
+            yield from (replace(cls.choose(task, profile), rows=rows) for rows in (4, STRIP_ROWS))
 
     def scratch_bytes(self, task: Task) -> int:
-        return staging.q8_1_bytes(task)
+        return staging.q8_1_bytes(task, self.interleave)
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
-        arguments = (task.type, task.dtype.cuda, self.tokens, self.warps)
-        kernel = Kernel("mmvq", "Mmvq", arguments, 32 * self.warps, 4 * self.warps * self.tokens * STRIP_ROWS)
-        return [staging.to_q8_1(task), Launch(kernel, task.strips * ceil_div(task.tokens, self.tokens), early=True)]
+        pairs = ceil_div(self.rows, 2)
+        threads = ceil_div(4 * pairs * self.split, 32) * 32
+        arguments = (task.type, task.dtype.cuda, self.tokens, self.split, self.rows, self.interleave)
+        arguments += (min(16, max(1, 65536 // self.registers // threads)), self.ahead)
+        kernel = Kernel("mmvq", "Mmvq", arguments, threads, 8 * self.split * self.tokens * pairs)
+        blocks = ceil_div(task.rows, self.rows) * ceil_div(task.tokens, self.tokens)
+        return [staging.to_q8_1(task, self.interleave), Launch(kernel, blocks, early=True)]
+
+
+class MmvqInterleaved(Mmvq):
+    family = "mmvq_interleaved"
+
+    @property
+    def interleave(self) -> int:
+        return 2 if self.tokens <= 2 else 4
+
+    @classmethod
+    def choose(cls, task: Task, profile: Profile) -> Self:
+        return cls(min(task.tokens, 4), Mmvq.choose(task, profile).split)
+
+    @classmethod
+    def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
+        if 2 <= task.tokens <= 4:
+            yield from super().candidates(task, profile)

@@ -12,14 +12,14 @@ def q8_1_slice_bytes(task: Task) -> int:
     return SLICE_COLS + _DS_BYTES[task.type.ds_layout]
 
 
-def q8_1_bytes(task: Task) -> int:
-    return task.tokens * task.slices * q8_1_slice_bytes(task)
+def q8_1_bytes(task: Task, interleave: int = 1) -> int:
+    return ceil_div(task.tokens, interleave) * interleave * task.slices * q8_1_slice_bytes(task)
 
 
-def to_q8_1(task: Task) -> Launch:
-    threads = 128
-    kernel = Kernel("stage_q8_1", "StageQ8_1", (task.dtype.cuda, f"DsLayout::{task.type.ds_layout}", threads), threads)
-    return Launch(kernel, ceil_div(4 * task.tokens * task.slices, threads), early=True)
+def to_q8_1(task: Task, interleave: int = 1) -> Launch:
+    threads, tokens = 128, ceil_div(task.tokens, interleave) * interleave
+    arguments = (task.dtype.cuda, f"DsLayout::{task.type.ds_layout}", interleave, threads)
+    return Launch(Kernel("stage_q8_1", "StageQ8_1", arguments, threads), ceil_div(4 * tokens * task.slices, threads), early=True)
 
 
 def f16_bytes(task: Task) -> int:
@@ -27,7 +27,6 @@ def f16_bytes(task: Task) -> int:
 
 
 def to_f16(task: Task) -> Launch:
-    threads = 256 if task.cols <= 4096 else 512
-    kept = 2 if task.cols <= 8192 else 4
-    kernel = Kernel("stage_f16", "StageF16", (task.dtype.cuda, threads, kept), threads, threads // 8)
+    threads, kept = 256, next((kept for kept in (2, 4) if 256 * 8 * kept >= task.cols), 7)
+    kernel = Kernel("stage_f16", "StageF16", (task.dtype.cuda, threads, kept), threads, threads // 8, shares_sm=True)
     return Launch(kernel, task.tokens, early=True)

@@ -1,6 +1,8 @@
 """`mmq_wgmma`: Hopper's 16-bit kernel."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 from ggufmm.cuda.kernel import Gpu, Kernel, Launch
@@ -8,12 +10,12 @@ from ggufmm.dtypes import F32
 from ggufmm.families import staging
 from ggufmm.families.base import PROBLEM, Problem, Runner, Task, Variant
 from ggufmm.layout import SLICE_COLS, UNIT_SLICES, ceil_div
-from ggufmm.profiles import Profile
+from ggufmm.profiles import KIB, Profile
 from ggufmm.weight_types import MANIFEST
 
 WIDTHS: list[int] = MANIFEST["wgmma_widths"]
-_BARRIER_BYTES = 512
 _MOST_STAGES = 16
+_BARRIER_BYTES = 2 * 16 * _MOST_STAGES + 16
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,7 @@ class MmqWgmma(Variant):
     cluster: int = 1
     """Blocks that split K."""
     per_sm: int = 1
-    batch: int = 4
-    pending: int = 1
+    """With room for two blocks on an SM, the next matmul can start to fetch its weights early."""
 
     @classmethod
     def obstacle(cls, task: Task, profile: Profile) -> str | None:
@@ -37,9 +38,28 @@ class MmqWgmma(Variant):
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        tokens = next(width for width in WIDTHS if width >= min(task.tokens, 256))
-        tiles = cls(2, tokens).tiles(task)
-        return cls(2, tokens, cluster=max(1, min(4, task.units, profile.sms // tiles)))
+        return next(cls.candidates(task, profile))
+
+    @classmethod
+    def candidates(cls, task: Task, profile: Profile, count: int = 6) -> Iterator[Self]:
+        fewest = ceil_div(task.tokens, WIDTHS[-1])
+        widths = {next(w for w in WIDTHS if w * tiles >= task.tokens) for tiles in range(fewest, 8 * fewest + 1)}
+        variants = [
+            cls(bands, width, teams, cluster, per_sm)
+            for width, (bands, teams, per_sm), cluster in product(sorted(widths), _BLOCKS, (1, 2, 3, 4, 8))
+            if cluster <= task.units and (per_sm == 1 or width <= 64)
+        ]
+        variants.sort(key=lambda variant: variant.microseconds(task, profile))
+        yield from [variant for variant in variants if variant.fits(task, profile)][:count]
+
+    def microseconds(self, task: Task, profile: Profile) -> float:
+        blocks = self.tiles(task) * self.cluster
+        room = profile.clusters[self.cluster - 1] * self.cluster or 1
+        load = blocks / profile.sms if blocks <= room * self.per_sm and self.cluster > 2 else blocks / room
+        load = -(-load // 1)
+        steps = load * self.bands * ceil_div(task.units, self.cluster) * 16
+        ns = max(0.31 * self.tokens + 2, 28 + 0.155 * self.tokens)
+        return steps * ns / 1e3 + (self.teams * self.cluster > 1) * self.tokens * self.bands / 128 - (self.per_sm - 1) * .5
 
     @property
     def splits(self) -> bool:
@@ -47,8 +67,8 @@ class MmqWgmma(Variant):
 
     @property
     def stage_slices(self) -> int:
-        """Narrow tiles fetch more slices at a time, to spend less on barriers."""
-        return max(self.teams, 4 if self.tokens <= 64 and not self.pending else 2 if self.tokens <= 128 else 1)
+        """Narrow tiles fetch two slices of activations at a time, to spend less on barriers."""
+        return 2 if self.teams > 1 or self.tokens <= 128 else 1
 
     def tiles(self, task: Task) -> int:
         return ceil_div(task.strips, 4 * self.bands) * ceil_div(task.tokens, self.tokens)
@@ -56,18 +76,24 @@ class MmqWgmma(Variant):
     def shared_bytes(self, task: Task, x_stages: int, w_stages: int) -> int:
         x_ring = x_stages * self.stage_slices * self.tokens * SLICE_COLS * 2
         w_ring = w_stages * 4 * self.bands * task.type.unit_bytes
-        partials = self.splits * self.teams * 64 * self.bands * self.tokens * 4
-        return max(x_ring + w_ring, partials) + _BARRIER_BYTES
+        inbox = ceil_div(self.tokens // 8, self.cluster) * self.cluster * self.teams * 128 * self.bands * 16
+        return max(x_ring + w_ring, self.splits * inbox) + _BARRIER_BYTES
+
+    def _budget(self, profile: Profile) -> int:
+        """The system takes 1 KiB for each block, and 2 KiB stay free for a kernel that converts activations."""
+        return (profile.shared_bytes - KIB) // self.per_sm - KIB
+
+    def fits(self, task: Task, profile: Profile) -> bool:
+        return self.shared_bytes(task, 2, 2) <= self._budget(profile)
 
     def stages(self, task: Task, profile: Profile) -> tuple[int, int]:
         """The depths of the two rings. Weights come from further away, so they run twice as far ahead."""
-        budget = (profile.shared_bytes + 1024) // self.per_sm - 1024
         x, w = 2, 2
         while True:
             deeper = [(x + 1, w), (x, w + 1)]
             if 2 * x * self.stage_slices > w * UNIT_SLICES:
                 deeper.reverse()
-            fitting = [pair for pair in deeper if max(pair) <= _MOST_STAGES and self.shared_bytes(task, *pair) <= budget]
+            fitting = [d for d in deeper if max(d) <= _MOST_STAGES and self.shared_bytes(task, *d) <= self._budget(profile)]
             if not fitting:
                 return x, w
             x, w = fitting[0]
@@ -75,16 +101,20 @@ class MmqWgmma(Variant):
     def scratch_bytes(self, task: Task) -> int:
         return staging.f16_bytes(task) if task.dtype is F32 else 0
 
+    def blocks(self, task: Task, profile: Profile) -> int:
+        blocks = self.tiles(task) * self.cluster
+        if self.per_sm > 1 and self.cluster <= 2:
+            # An SM left without a block would get two of the next kernel's, which would then take twice as long.
+            blocks = max(blocks, profile.clusters[self.cluster - 1] * self.cluster)
+        return blocks if self.splits else min(blocks, profile.sms * self.per_sm)
+
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
         stages = self.stages(task, profile)
-        arguments = (task.type, task.dtype.cuda, task.half.cuda, self.bands, self.teams, self.tokens, self.splits)
-        arguments += (self.stage_slices, *stages, self.per_sm, self.batch, self.pending)
+        tile = (self.bands, self.teams, self.tokens, self.cluster, self.stage_slices, *stages, self.per_sm)
+        arguments = (task.type, task.dtype.cuda, task.half.cuda, *tile)
         threads = 128 * (self.bands * self.teams + 1)
         kernel = Kernel("mmq_wgmma", "MmqWgmma", arguments, threads, self.shared_bytes(task, *stages))
-        blocks = self.tiles(task) * self.cluster if self.splits else min(self.tiles(task), profile.sms * self.per_sm)
-        if self.per_sm > 1:
-            blocks = max(blocks, profile.sms // self.cluster * self.cluster)
-        main = Launch(kernel, blocks, self.cluster, early=True)
+        main = Launch(kernel, self.blocks(task, profile), self.cluster, early=True)
         return [staging.to_f16(task), main] if task.dtype is F32 else [main]
 
     def bind(self, task: Task, gpu: Gpu) -> Runner:
@@ -97,3 +127,6 @@ class MmqWgmma(Variant):
                 launch(stream, args)
 
         return run
+
+
+_BLOCKS = ((2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 2, 2))

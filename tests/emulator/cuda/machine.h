@@ -31,14 +31,12 @@ inline long progress;
 struct Meeting {
     int arrived = 0, round = 0;
 
-    int arrive(int expected) {
+    void meet(int expected) {
         const int joined = round;
         ++progress;
         if (++arrived == expected) arrived = 0, ++round;
-        return joined;
+        while (round == joined) yield();
     }
-    void await(int joined) const { while (round == joined) yield(); }
-    void meet(int expected) { await(arrive(expected)); }
 };
 
 struct Warp {
@@ -59,7 +57,6 @@ struct Fiber {
     void* resume[5];
     Block* block;
     unsigned thread, index;
-    int cluster_round;
     bool started, done;
 };
 

@@ -50,12 +50,10 @@ inline u32 repeat_half(u32 pair, int which) { return (pair >> 16 * which & 0xfff
 
 template <class T>
 void copy_async(T* to, const T* from) { *to = *from; }
+inline void copy_async_or_zero(void* to, const void* from, bool valid) { valid ? std::memcpy(to, from, 16) : std::memset(to, 0, 16); }
 inline void commit_copies() {}
 template <int PENDING>
 void await_copies() {}
-
-template <int BYTES>
-void prefetch_to_l2(const u8* from) { [[maybe_unused]] volatile u8 last = from[BYTES - 1]; }
 
 inline void let_next_kernel_start() {}
 inline void await_previous_kernel() {}

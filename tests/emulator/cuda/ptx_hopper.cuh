@@ -46,13 +46,13 @@ inline void copy_box(void* to, const TensorMap& map, int col, int row, Barrier& 
 template <int THREADS>
 void sync_first() { machine::self->block->first.meet(THREADS); }
 
-inline int cluster_size() { return machine::cluster_blocks; }
+inline void fence_barrier_init() {}
 
 // On the GPU, threads that have exited count as arrived. In these kernels that is the last warpgroup.
-inline void cluster_arrive() { machine::self->cluster_round = machine::cluster.arrive(cluster_size() * (machine::threads - 128)); }
-inline void cluster_arrive_relaxed() { cluster_arrive(); }
-inline void cluster_await() { machine::cluster.await(machine::self->cluster_round); }
+inline void sync_cluster() { machine::cluster.meet(machine::cluster_blocks * (machine::threads - 128)); }
 
-inline float4 load_from_block(const float4* local, int rank) {
-    return *(const float4*)(machine::blocks[rank].shared + ((const u8*)local - shared_memory()));
+inline void send_to_block(int rank, float4* to, float4 value, Barrier& landed) {
+    const auto offset = machine::blocks[rank].shared - shared_memory();
+    *(float4*)((u8*)to + offset) = value;
+    ((Barrier*)((u8*)&landed + offset))->account(0, -16);
 }
