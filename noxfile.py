@@ -1,0 +1,103 @@
+"""The project's tasks. `./run NAME [ARGUMENTS]` sets up nox and runs one."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "typecheck", "tests"]
+nox.options.reuse_venv = "yes"
+PROJECT = nox.project.load_toml("pyproject.toml")
+
+
+def _group(name: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, name)
+
+
+def _cuda_extra() -> str | None:
+    """The extra that suits this machine's GPU, if it has one."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--id=0", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    if answer.returncode:
+        return None
+    driver, capability = answer.stdout.split(",")
+    return "cuda13" if int(driver.split(".")[0]) >= 580 and float(capability) >= 7.5 else "cuda12"
+
+
+def _install(session: nox.Session, *extras: str) -> None:
+    session.install("-e", f".[{','.join(filter(None, [*extras, _cuda_extra()]))}]".removesuffix("[]"))
+
+
+@nox.session
+def generate(session: nox.Session) -> None:
+    """Bring generated/ up to date."""
+    session.install(*_group("codegen"))
+    session.run("python", "-m", "codegen")
+
+
+@nox.session
+def demo(session: nox.Session) -> None:
+    """Run `ggufmm demo`."""
+    _install(session)
+    session.run("ggufmm", "demo", *session.posargs)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run `ggufmm bench`."""
+    _install(session, "bench")
+    session.run("ggufmm", "bench", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests: on the GPU too, if there is one."""
+    _install(session)
+    session.install(*_group("test"), *([] if _cuda_extra() else _group("nvrtc13")))
+    session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "8", *session.posargs)
+    if not session.posargs:
+        session.notify("volta")
+
+
+@nox.session
+def volta(session: nox.Session) -> None:
+    """Compile for sm_70, which takes NVRTC 12."""
+    session.install("-e", ".", *_group("test"), *_group("nvrtc12"))
+    session.run("pytest", "-q", "-n", "auto", "tests/test_compile.py", "-k", "sm_70")
+
+
+@nox.session
+def sanitize(session: nox.Session) -> None:
+    """Run ragged shapes under compute-sanitizer, which must be on the PATH."""
+    _install(session)
+    session.install(*_group("test"))
+    for tool in session.posargs or ["memcheck", "racecheck"]:
+        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=ggufmm"]
+        session.run(*sanitizer, "python", "-m", "tests.kernels.sanitized", external=True)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    session.install(*_group("lint"))
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+
+
+@nox.session
+def typecheck(session: nox.Session) -> None:
+    session.install(*PROJECT["project"]["dependencies"], *_group("typecheck"))
+    session.run("mypy")
+
+
+@nox.session(reuse_venv=False)
+def wheel(session: nox.Session) -> None:
+    """Build the wheel, install it, and run the demo away from the checkout."""
+    folder = Path(session.create_tmp()).absolute()
+    session.run("python", "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", str(folder), ".")
+    session.install(*map(str, folder.glob("ggufmm-*.whl")))
+    with tempfile.TemporaryDirectory() as elsewhere, session.chdir(elsewhere):
+        session.run("ggufmm", "demo", env={"PYTHONPATH": None})

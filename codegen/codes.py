@@ -1,6 +1,7 @@
 """The ways in which an element's stored code becomes its integer q.
 
-Each has a CUDA decoder in `templates/decoders`, which yields the unsigned byte `q + zero`.
+Each has a CUDA decoder in `templates/decoders`, which yields the unsigned byte `q + byte_zero`
+and spends about `instructions` on two quads.
 """
 
 import json
@@ -26,6 +27,10 @@ class Linear:
     def byte_zero(self) -> int:
         return 128 if self.signed else self.zero
 
+    @property
+    def instructions(self) -> int:
+        return 2 if width_of(self.code) == 8 else 4 * width_of(self.code).bit_count() - 1
+
 
 @dataclass(frozen=True)
 class Levels:
@@ -49,6 +54,10 @@ class Levels:
             for zero in range(128, 256 - max(self.levels))
             if all((even + zero) >> 7 == (odd + zero) >> 7 for even, odd in neighbours)
         )
+
+    @property
+    def instructions(self) -> int:
+        return 9 if width_of(self.code) == 4 else 19
 
     @property
     def registers(self) -> list[list[int]]:

@@ -60,6 +60,7 @@ def _manifest_row(declared: Declaration) -> dict[str, object]:
     mask, values = analysis.pinned_bits(declared)
     return {key: getattr(declared, key) for key in copied.split()} | {
         "decoder": declared.codes.template,
+        "decode_cost": declared.codes.instructions + 3 * bool(declared.min) + bool(declared.shift),
         "pinned_mask": mask.to_bytes(declared.pack_block_bytes, "little").rstrip(b"\0").hex(),
         "pinned_values": values.to_bytes(declared.pack_block_bytes, "little").rstrip(b"\0").hex(),
     }

@@ -1,9 +1,36 @@
+from collections import Counter
+
 import pytest
 
 import ggufmm
 from ggufmm import arrays
 from tests.emulator.arrays import EmulatedLibrary
 from tests.support import Device
+
+
+def pytest_addoption(parser):
+    parser.addoption("--arch", help="run the GPU tests under this architecture's profile and code, such as sm_75")
+    parser.addoption("--model", help="a GGUF file of llama.cpp's types, to compare with the gguf package")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Each reason for skipping once, however many tests share it."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count} x {reason}")
+
+
+@pytest.fixture(autouse=True)
+def _imposed_arch(request):
+    with ggufmm.use_arch(request.config.getoption("--arch")):
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ignore_the_users_tuning(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GGUFMM_TUNING_DIR", str(tmp_path_factory.mktemp("tuning")))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -72,3 +72,25 @@ class Device:
 
     def check(self, x, w, kernel, bias=None):
         assert_meets_contract(self.matmul(x, w, kernel, bias), x, w, getattr(kernel, "family", kernel), bias)
+
+
+def write_gguf(path, tensors, **options):
+    """Write host tensors and NumPy arrays with the gguf package."""
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama", **options)
+    writer.add_array("pieces", ["é", "", "b"])
+    writer.add_array("sizes", [1, 2, 3])
+    writer.add_bool("flag", True)
+    writer.add_float32("ratio", 0.5)
+    for name, tensor in tensors.items():
+        if isinstance(tensor, np.ndarray):
+            writer.add_tensor(name, tensor)
+        else:
+            raw = tensor.to_bytes().reshape(*tensor.shape[:-1], -1)
+            writer.add_tensor(name, raw, raw_dtype=gguf.GGMLQuantizationType(tensor.type.id))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

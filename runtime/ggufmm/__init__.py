@@ -7,7 +7,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 
 from ggufmm.cuda.arch import use_arch
 from ggufmm.dispatch import Plan, plan
-from ggufmm.errors import Error, FileError, GpuError, InputError
+from ggufmm.errors import Error, FileError, GpuError, InputError, TuningWarning
 from ggufmm.files.model import Model, open
 from ggufmm.ops import dequantize, get_rows, matmul
 from ggufmm.tensor import QuantizedTensor, from_bytes
@@ -22,6 +22,7 @@ __all__ = [
     "Model",
     "Plan",
     "QuantizedTensor",
+    "TuningWarning",
     "WeightType",
     "dequantize",
     "from_bytes",

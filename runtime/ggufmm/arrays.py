@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -87,5 +88,5 @@ def row_stride(array: Array) -> int | None:
     outer = [(extent, stride) for extent, stride in zip(shape[:-1], array.strides, strict=False) if extent > 1]
     if array.strides[-1] != size or not outer or outer[-1][1] < shape[-1] * size:
         return None
-    evenly = all(stride == extent * inner for (_, stride), (extent, inner) in zip(outer, outer[1:], strict=False))
+    evenly = all(stride == extent * inner for (_, stride), (extent, inner) in pairwise(outer))
     return int(outer[-1][1]) if evenly else None

@@ -1,4 +1,4 @@
-"""Chooses a kernel: a pure function of the type, the shape, the batch and the architecture."""
+"""Chooses a kernel: a pure function of the type, the shape, the batch, the architecture and tuning tables."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from ggufmm.errors import InputError
 from ggufmm.families import FAMILIES
 from ggufmm.families.base import Task, Variant
 from ggufmm.profiles import Profile, find_profile, parse_arch
+from ggufmm.tuning.selection import winner
+from ggufmm.tuning.store import tables_for
 from ggufmm.weight_types import TypeLike, find_type
 
 
@@ -26,25 +28,41 @@ class Plan:
         return self.variant.family
 
     def __str__(self) -> str:
-        return f"{self.kernel} on {self.arch}, {self.reason}: {self.variant}"
+        return f"{self.variant} on {self.arch}: {self.reason}"
 
 
-def choose(task: Task, profile: Profile, kernel: str | Variant | None = None) -> Plan:
-    reason = "as requested"
-    if kernel is None:
-        first = 1
-        for rule in profile.rules:
-            if rule.tokens is None or task.tokens <= rule.tokens:
-                break
-            first = rule.tokens + 1
-        span = f"to {rule.tokens}" if rule.tokens else "or more"
-        kernel, reason = rule.family, f"the choice of {profile.name} for {first} {span} tokens ({rule.source})"
+def _by_rule(task: Task, profile: Profile) -> tuple[Variant, str]:
+    first = 1
+    for rule in profile.rules:
+        if rule.tokens is None or task.tokens <= rule.tokens:
+            break
+        first = rule.tokens + 1
+    span = f"to {rule.tokens}" if rule.tokens else "or more"
+    return FAMILIES[rule.family].choose(task, profile), f"the rule for {first} {span} tokens ({rule.source})"
+
+
+def candidates(task: Task, profile: Profile) -> list[Variant]:
+    """What a tuner should time: the untuned choice first, then its rivals."""
+    able = [family for family in FAMILIES.values() if not family.obstacle(task, profile)]
+    rivals = [variant for family in able for variant in family.candidates(task, profile)]
+    return list(dict.fromkeys([_by_rule(task, profile)[0], *rivals]))
+
+
+def _as_requested(task: Task, profile: Profile, kernel: str | Variant) -> tuple[Variant, str]:
     family = type(kernel) if isinstance(kernel, Variant) else FAMILIES.get(kernel)
     if family is None:
         raise InputError(f"there is no kernel {kernel!r}; these exist: {', '.join(FAMILIES)}")
     if obstacle := family.obstacle(task, profile):
         raise InputError(f"{family.family} {obstacle}; leave out `kernel` to get one that runs on {profile.arch}")
-    variant = kernel if isinstance(kernel, Variant) else family.choose(task, profile)
+    return kernel if isinstance(kernel, Variant) else family.choose(task, profile), "as requested"
+
+
+def choose(task: Task, profile: Profile, kernel: str | Variant | None = None) -> Plan:
+    if kernel is not None:
+        variant, reason = _as_requested(task, profile, kernel)
+    else:
+        tuned = winner(tables_for(profile.arch), task, lambda batch: candidates(batch, profile))
+        variant, reason = tuned or _by_rule(task, profile)
     return Plan(variant, profile.arch, reason, variant.scratch_bytes(task))
 
 

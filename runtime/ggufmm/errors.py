@@ -10,7 +10,11 @@ class InputError(Error, ValueError):
 
 
 class FileError(Error, ValueError):
-    """A GGUF file is missing or damaged, or a tensor in it has a type that cannot be read."""
+    """A file is missing or damaged, or a tensor in it has a type that cannot be read."""
+
+
+class TuningWarning(UserWarning):
+    """A tuning table is stale or damaged, and is not used."""
 
 
 class GpuError(Error, RuntimeError):

@@ -55,7 +55,9 @@ def matmul(
     else:
         start, stride = library.pointer(out), row_stride(out)
         inputs = ((x_pointer, (tokens - 1) * x_stride + w.cols * dtype.size), (bias_pointer, bias_size * w.rows))
-        if stride and not any(at < start + (tokens - 1) * stride + y_stride and start < at + size for at, size in inputs):
+        if stride and not any(
+            at < start + (tokens - 1) * stride + y_stride and start < at + size for at, size in inputs
+        ):
             y, y_stride = out, stride
         else:
             y = scratch_like(library, out)

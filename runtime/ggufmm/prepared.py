@@ -46,7 +46,9 @@ class Prepared:
                 ids = contiguous_copy(library, ids)
             id_pointer, id_bytes = (0, 0) if ids is None else (library.pointer(ids), ids.dtype.itemsize)
             if rows:
-                args = conversions.DEQUANTIZE_ARGS.pack(*self._weights(), library.pointer(out), id_pointer, rows, id_bytes)
+                args = conversions.DEQUANTIZE_ARGS.pack(
+                    *self._weights(), library.pointer(out), id_pointer, rows, id_bytes
+                )
                 launch = conversions.dequantize(self.type, dtype, rows, self.cols)
                 library.gpu(self.device).bind(launch)(library.stream(), args)
             return out

@@ -39,17 +39,18 @@ class Profile:
 
 _UPSTREAM = "llama.cpp's threshold"
 _VOLTA = (Rule(8, "mmvq", _UPSTREAM), Rule(63, "mmq_dp4a", _UPSTREAM), Rule(None, "dequant_blas", _UPSTREAM))
-_INT8_MMA = (Rule(8, "mmvq", _UPSTREAM), Rule(None, "mmq_mma", _UPSTREAM))
-_HOPPER = (Rule(8, "mmvq", _UPSTREAM), Rule(None, "mmq_wgmma", "measured on an H100"))
+_TURING = (Rule(8, "mmvq", _UPSTREAM), Rule(None, "mmq_mma", _UPSTREAM))
+_AMPERE = (Rule(16, "mmq_few", "measured on an H100 that ran this profile"), Rule(None, "mmq_mma", _UPSTREAM))
+_HOPPER = (Rule(8, "mmq_few", "measured on an H100"), Rule(None, "mmq_wgmma", "measured on an H100"))
 
 PROFILES = (
     Profile(70, "Volta", 80, 96 * KIB, 64, _VOLTA),
-    Profile(75, "Turing", 68, 64 * KIB, 128, _INT8_MMA),
-    Profile(80, "Ampere (A100)", 108, 163 * KIB, 128, _INT8_MMA),
-    Profile(86, "Ampere", 82, 99 * KIB, 128, _INT8_MMA),
-    Profile(89, "Ada", 128, 99 * KIB, 128, _INT8_MMA),
+    Profile(75, "Turing", 68, 64 * KIB, 128, _TURING),
+    Profile(80, "Ampere (A100)", 108, 163 * KIB, 128, _AMPERE),
+    Profile(86, "Ampere", 82, 99 * KIB, 128, _AMPERE),
+    Profile(89, "Ada", 128, 99 * KIB, 128, _AMPERE),
     Profile(90, "Hopper", 132, 227 * KIB, 128, _HOPPER, clusters=(132, 66, 39, 30, 22, 17, 15, 15)),
-    Profile(120, "Blackwell", 170, 99 * KIB, 128, _INT8_MMA),
+    Profile(120, "Blackwell", 170, 99 * KIB, 128, _AMPERE),
 )
 
 

@@ -39,7 +39,9 @@ def _decode(packs: NDArray[np.uint8], weight_type: WeightType) -> NDArray[np.flo
     return values.swapaxes(1, 2).reshape(len(packs) * rows, -1)
 
 
-def _chunks(packs: NDArray[np.uint8], weight_type: WeightType, cols: int) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+def _chunks(
+    packs: NDArray[np.uint8], weight_type: WeightType, cols: int
+) -> Iterator[tuple[slice, NDArray[np.float32]]]:
     step = max(1, _CHUNK_ELEMENTS // (cols * weight_type.pack_rows))
     for first in range(0, len(packs), step):
         rows = slice(first * weight_type.pack_rows, (first + step) * weight_type.pack_rows)

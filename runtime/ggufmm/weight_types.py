@@ -29,6 +29,7 @@ class WeightType:
     group_size: int
     ds_layout: str
     decoder: str
+    decode_cost: int = field(repr=False)
     unit_bytes: int = field(repr=False)
     slice_bytes: int = field(repr=False)
     pinned_mask: str = field(repr=False)

@@ -104,4 +104,6 @@ def test_a_token_has_the_same_bits_in_any_batch_up_to_eight(device, arch, dtype)
 @pytest.mark.parametrize(("tokens", "rows"), [(2, 1), (3, 2), (4, 4), (3, 16)])
 def test_interleaving_and_rows_per_warp_keep_the_bits_of_mmvq(device, family, tokens, rows):
     w, x, bias = random_weights("Q4_0", (37, 2336)), activations((tokens, 2336)), activations(37)
-    np.testing.assert_array_equal(device.matmul(x, w, family(tokens, 4, rows), bias), device.matmul(x, w, Mmvq(1, 4), bias))
+    np.testing.assert_array_equal(
+        device.matmul(x, w, family(tokens, 4, rows), bias), device.matmul(x, w, Mmvq(1, 4), bias)
+    )

@@ -12,6 +12,19 @@ from ggufmm.synthetic import random_weights
 from tests.support import activations, assert_meets_contract, every_family
 
 RAGGED = [(1, 32, 1), (3, 192, 3), (48, 288, 9), (65, 576, 17), (129, 2880, 7), (127, 288, 65), (18, 576, 257)]
+DIVISIONS = [
+    MmqWgmma(1, 16),
+    MmqWgmma(2, 48, cluster=3),
+    MmqWgmma(2, 32, teams=2, cluster=2),
+    MmqWgmma(1, 8, teams=2),
+    MmqFew(16, 3, 1, 2, 3),
+    MmqFew(8, 2, 2, 2, 5),
+    MmqFew(4, 5, 1, 1, 2),
+    MmqWgmma(1, 64, per_sm=2),
+    MmqMma(2, 2, 2, 16),
+    MmqDp4a(2, 2, 2, 16),
+    DequantBlas(64),
+]
 
 
 @every_family
@@ -27,22 +40,7 @@ def test_ragged_shapes_write_all_of_out_and_nothing_else(device, family, rows, c
     assert np.isnan(frame).all()
 
 
-@pytest.mark.parametrize(
-    "variant",
-    [
-        MmqWgmma(1, 16),
-        MmqWgmma(2, 48, cluster=3),
-        MmqWgmma(2, 32, teams=2, cluster=2),
-        MmqWgmma(1, 8, teams=2),
-        MmqFew(16, 3, 2, 3),
-        MmqFew(4, 5, 1, 2),
-        MmqWgmma(1, 64, per_sm=2),
-        MmqMma(2, 2, 2, 16),
-        MmqDp4a(2, 2, 2, 16),
-        DequantBlas(64),
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize("variant", DIVISIONS, ids=str)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_ways_to_divide_the_work(device, variant, dtype):
     w = random_weights("Q8_0", (150, 1184))

@@ -44,7 +44,7 @@ struct HalfScales {
 #pragma unroll
             for (int r = 0; r < 2; ++r) {
                 const Group group = owned.decode(r, g);
-                const float offset = Type::has_min ? code_nearest_zero(group) : -group.shift;
+                const float offset = Type::has_min ? code_nearest_zero(group) : -float(group.shift);
                 scale[r] = group.scale * scaling.gain(r);
                 minus_centre[r] = fmaf(offset, -Range::step, -Range::step * Type::zero);
                 rest[r] = fmaf(group.scale, offset, -group.min) * (Range::step * scaling.gain(r));

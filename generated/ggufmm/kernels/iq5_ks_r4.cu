@@ -56,7 +56,8 @@ struct IQ5_KS_R4 {
     static constexpr DsLayout ds_layout = DsLayout::D4;
     using Dot = VecDot<group_size, ds_layout>;
 
-    static DEVICE Tile load_tiles(const u8* unit, int slice, int lane) {
+    template <class Bytes>
+    static DEVICE Tile load_tiles(Bytes unit, int slice, int lane) {
         return {Unit<IQ5_KS_R4>::load_codes(unit, slice, lane)};
     }
 

@@ -40,7 +40,8 @@ struct Unit {
 
     static DEVICE int group_at(int row, int group) { return (row * slice_groups + group) * Type::group_bits; }
 
-    static DEVICE Codes load_codes(const u8* unit, int slice, int lane) {
+    template <class Bytes>
+    static DEVICE Codes load_codes(Bytes unit, int slice, int lane) {
         Codes codes;
         codes.load(unit + slice_at(slice), lane);
         return codes;
@@ -53,7 +54,8 @@ struct OwnedScales {
     typename Unit<Type>::GroupRecord groups;
     typename Unit<Type>::BlockRecord blocks;
 
-    static DEVICE OwnedScales load(const u8* unit, int lane) {
+    template <class Bytes>
+    static DEVICE OwnedScales load(Bytes unit, int lane) {
         OwnedScales scales;
         scales.groups.load(unit, lane);
         scales.blocks.load(unit + Unit<Type>::blocks_at, lane / 4);

@@ -91,6 +91,7 @@ private:
     // Weights do not wait for the previous kernel. A lane copies each strip.
     static DEVICE void feed_weights(Shared& shared, const Weights& w, const Work& work) {
         const int lane = threadIdx.x % 32;
+        const u64 policy = cache_policy(work.token_tiles == 1);
         RingCursor<W_STAGES> ring{shared.w_barriers};
         work.each_tile([&](int first_strip, int) {
             const u8* unit = w.first_unit(first_strip + lane) + i64(work.first_unit) * Unit<Type>::bytes;
@@ -98,7 +99,7 @@ private:
                 ring.await_drained();
                 if (lane == 0) ring.filled().arrive_expecting(sizeof(shared.rings.w[0]));
                 __syncwarp();
-                if (lane < tile_strips) copy_bulk(shared.rings.w[ring.stage][lane], unit, Unit<Type>::bytes, ring.filled());
+                if (lane < tile_strips) copy_bulk(shared.rings.w[ring.stage][lane], unit, Unit<Type>::bytes, policy, ring.filled());
             }
         });
     }
@@ -126,10 +127,12 @@ private:
             const int row = (first_strip + strip) * strip_rows + lane / 4 * 2;
             const auto scaling = HalfScaling<Type, Half>::of_row(p.w, row);
             float sums[TOKENS / 2] = {};
-            for (int u = work.first_unit; u < work.end_unit; ++u, w_ring.advance()) {
+            int u = work.first_unit;
+            do {
                 w_ring.await_filled();
                 multiply_unit(sums, shared, strip, team, scaling, w_ring, x_ring, u == work.first_unit);
-            }
+                w_ring.advance();
+            } while (++u < work.end_unit);
             wgmma_await<0>();
             x_ring.release_previous();
 #pragma unroll
@@ -168,7 +171,7 @@ private:
             const auto tile = next;
             const auto scales = owned.of_slice(i * TEAMS + team);
             if (i + 1 < team_slices) next = Type::load_tiles(unit, (i + 1) * TEAMS + team, lane);
-            const u64 x = wgmma_descriptor(shared.rings.x[x_ring.stage][i % stage_slices * TEAMS + team]);
+            const WgmmaPlace x = wgmma_place(shared.rings.x) + (x_ring.stage * X_SLICES + i % stage_slices * TEAMS + team) * (box_bytes / 16);
 #pragma unroll
             for (int step = 0; step < slice_steps; step += 2) {  // two steps decode while two multiply
                 const bool opens_stage = step == 0 && i % stage_slices == 0;

@@ -7,11 +7,11 @@
 // A block takes ROWS rows and TOKENS tokens. SPLIT virtual warps take the units in turn: each is four
 // lanes for every pair of rows, a lane to a slice. The fewer the rows, the more of them share a real
 // warp. The order of a token's sum depends on SPLIT alone.
-template <class Type, class Dtype, int TOKENS, int SPLIT, int ROWS, int INTERLEAVE, int MIN_BLOCKS, bool AHEAD>
+template <class Type, class Dtype, int TOKENS, int SPLIT, int ROWS, int INTERLEAVE>
 struct Mmvq {
     using Args = Problem;
     static constexpr int pairs = ceil_div(ROWS, 2), virtual_lanes = 4 * pairs;
-    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32, min_blocks = MIN_BLOCKS;
+    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32, min_blocks = threads < 512 ? 512 / threads : 1;
     static constexpr int shared_bytes = SPLIT * TOKENS * pairs * sizeof(float2);
 
     // A lane's share of a unit: the slice whose scales it owns.
@@ -30,7 +30,7 @@ struct Mmvq {
         let_next_kernel_start();
         const u32 row_blocks = ceil_div(p.w.rows, ROWS), first_row = blockIdx.x % row_blocks * ROWS;
         const int first_token = blockIdx.x / row_blocks * TOKENS, virtual_warp = threadIdx.x / virtual_lanes;
-        const u32 pair = threadIdx.x / 4 % pairs, row = first_row / 2 * 2 + 2 * pair;
+        const u32 pair = threadIdx.x % pairs, row = first_row / 2 * 2 + 2 * pair;
         const auto scaling = Int8Scaling<Type>::of_row(p.w, row);
 
         // A block of one row leaves the other's sums unused, and the compiler drops the work for them.
@@ -42,12 +42,12 @@ struct Mmvq {
         auto partials = (float2(*)[TOKENS][pairs])shared_memory();
 #pragma unroll
         for (int t = 0; t < TOKENS; ++t) {
-            const float2 sum = {sum_of_four_lanes(totals[t].x), sum_of_four_lanes(totals[t].y)};
-            if (threadIdx.x % 4 == 0 && virtual_warp < SPLIT) partials[virtual_warp][t][pair] = sum;
+            const float2 sum = {sum_of_slices(totals[t].x), sum_of_slices(totals[t].y)};
+            if (lane_slice() == 0 && virtual_warp < SPLIT) partials[virtual_warp][t][pair] = sum;
         }
         __syncthreads();
         const RowPairWriter<Dtype> writer(p, row, scaling);
-        for (int t = 4 * virtual_warp + threadIdx.x % 4; t < TOKENS; t += 4 * threads / virtual_lanes) {
+        for (int t = threadIdx.x / pairs; t < TOKENS; t += threads / pairs) {
             float2 sum = {};
 #pragma unroll
             for (int from = 0; from < SPLIT; ++from) {
@@ -60,9 +60,12 @@ struct Mmvq {
     }
 
 private:
+    // Neighbouring lanes share a slice, so that they read the same activations in one pass of the L1 cache.
+    static DEVICE int lane_slice() { return threadIdx.x / pairs % unit_slices; }
+
     template <bool FIRST, bool SECOND>
     static DEVICE void multiply(float2 (&totals)[TOKENS], const Problem& p, const Int8Scaling<Type>& scaling, u32 row, int first_token) {
-        const int virtual_warp = threadIdx.x / virtual_lanes, owner = row % strip_rows * 2 + threadIdx.x % 4;
+        const int virtual_warp = threadIdx.x / virtual_lanes, owner = row % strip_rows * 2 + lane_slice();
         const int units = virtual_warp < SPLIT ? ceil_div(p.w.slices() - owner % 4, unit_slices) : 0;
         const auto unit = [&](int u) { return p.w.first_unit(row / strip_rows) + i64(u) * Unit<Type>::bytes; };
         Fetched next;
@@ -76,7 +79,7 @@ private:
             Int8Tile w[4];
 #pragma unroll
             for (int part = 0; part < 4; ++part) w[part] = scales.decode(next.tiles[part]);
-            if (AHEAD && u + SPLIT < units) next.load(unit(u + SPLIT), owner);
+            if (u + SPLIT < units) next.load(unit(u + SPLIT), owner);
 
             const int slice = u * unit_slices + owner % 4;
 #pragma unroll
@@ -91,12 +94,11 @@ private:
                     totals[t] = {FIRST ? total.x : 0, SECOND ? total.y : 0};
                 }
             }
-            if (!AHEAD && u + SPLIT < units) next.load(unit(u + SPLIT), owner);
         }
     }
 
-    static DEVICE float sum_of_four_lanes(float value) {
-        value += shuffle_xor(value, 1);
-        return value + shuffle_xor(value, 2);
+    static DEVICE float sum_of_slices(float value) {
+        value += shuffle_xor(value, pairs);
+        return value + shuffle_xor(value, 2 * pairs);
     }
 };

@@ -93,6 +93,33 @@ DEVICE u32 repeat_half(u32 pair, int which) {
     return twice;
 }
 
+// Global memory that is read once. It leaves the caches first, so that activations stay in them.
+struct Streamed {
+    const u8* address;
+
+    DEVICE Streamed operator+(u32 offset) const { return {address + offset}; }
+};
+
+template <class T>
+DEVICE T read(const u8* from) { return *(const T*)from; }
+
+template <class T>
+DEVICE T read(Streamed from) {
+    union { T value; u32 w[4]; } to;
+    if constexpr (sizeof(T) == 16)
+        asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to.w[0]), "=r"(to.w[1]), "=r"(to.w[2]), "=r"(to.w[3]) : "l"(from.address));
+    else if constexpr (sizeof(T) == 8)
+        asm volatile("ld.global.cs.v2.u32 {%0, %1}, [%2];" : "=r"(to.w[0]), "=r"(to.w[1]) : "l"(from.address));
+    else if constexpr (sizeof(T) == 4)
+        asm volatile("ld.global.cs.u32 %0, [%1];" : "=r"(to.w[0]) : "l"(from.address));
+    else if constexpr (sizeof(T) == 2)
+        asm volatile("ld.global.cs.u16 %0, [%1];" : "=r"(to.w[0]) : "l"(from.address));
+    else if constexpr (sizeof(T) == 1)
+        asm volatile("ld.global.cs.u8 %0, [%1];" : "=r"(to.w[0]) : "l"(from.address));
+    return to.value;
+}
+
 // Global to shared memory. Before Ampere the copy is done on return, and there is nothing to await.
 template <class T>
 DEVICE void copy_async(T* to, const T* from) {
@@ -105,11 +132,6 @@ DEVICE void copy_async(T* to, const T* from) {
 #else
     *to = *from;
 #endif
-}
-
-// Sixteen bytes, or zeros if `from` is not valid. Ampere and later.
-DEVICE void copy_async_or_zero(void* to, const void* from, bool valid) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"(shared_address(to)), "l"(from), "r"(valid ? 16 : 0) : "memory");
 }
 
 DEVICE void commit_copies() {

@@ -15,8 +15,10 @@ struct Barrier {
         asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(shared_address(this)), "r"(arrivals) : "memory");
     }
 
-    DEVICE void arrive() {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(this)) : "memory");
+    // One arrival for a whole warp.
+    DEVICE void arrive_as_warp() {
+        asm volatile("{ .reg .pred chosen; elect.sync _|chosen, -1; @chosen mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+                     :: "r"(shared_address(this)) : "memory");
     }
 
     DEVICE void arrive_expecting(int bytes) {
@@ -33,9 +35,17 @@ struct Barrier {
 // Orders this thread's accesses to shared memory before those of the copy engine.
 DEVICE void fence_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-DEVICE void copy_bulk(void* to, const void* from, int bytes, Barrier& landed) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&landed)) : "memory");
+// With `once`, what is read leaves the L2 cache first, as `Streamed` does.
+DEVICE u64 cache_policy(bool once) {
+    u64 policy;
+    if (once) asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+DEVICE void copy_bulk(void* to, const void* from, int bytes, u64 policy, Barrier& landed) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&landed)), "l"(policy) : "memory");
 }
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
@@ -55,12 +65,25 @@ DEVICE void sync_first() { asm volatile("bar.sync 1, %0;" :: "n"(THREADS) : "mem
 DEVICE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 // A barrier among a cluster's threads that have not exited. It does not wait for their stores.
-DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
 
-// Stores at `to`'s place in another block of the cluster, and counts the bytes on that block's barrier.
+DEVICE void cluster_await() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE u32 address_in_block(int rank, const void* local) {
+    u32 remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(local)), "r"(rank));
+    return remote;
+}
+
+// These store at `to`'s place in another block of the cluster, and count the bytes on that block's barrier.
+DEVICE void send_to_block(int rank, float2* to, float2 v, Barrier& landed) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];"
+                 :: "r"(address_in_block(rank, to)), "r"(address_in_block(rank, &landed)),
+                    "f"(v.x), "f"(v.y) : "memory");
+}
+
 DEVICE void send_to_block(int rank, float4* to, float4 v, Barrier& landed) {
-    asm volatile("{ .reg .u32 to, landed; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 landed, %2, %0;"
-                 "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [landed]; }"
-                 :: "r"(rank), "r"(shared_address(to)), "r"(shared_address(&landed)), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
-                 : "memory");
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
+                 :: "r"(address_in_block(rank, to)), "r"(address_in_block(rank, &landed)),
+                    "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w) : "memory");
 }

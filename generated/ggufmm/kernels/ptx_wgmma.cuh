@@ -19,53 +19,60 @@ DEVICE void wgmma_await() { asm volatile("wgmma.wait_group.sync.aligned %0;" :: 
 // Keeps the compiler from moving a use of an accumulator above a wgmma wait.
 DEVICE void pin(float& sum) { asm volatile("" : "+f"(sum) :: "memory"); }
 
-// Describes 128-byte rows in the 128-byte swizzle, 1024 bytes to each eight. Adding 1 moves it 16 bytes.
-DEVICE u64 wgmma_descriptor(const void* tile) {
-    return (shared_address(tile) & 0x3ffff) >> 4 | u64(1024 >> 4) << 32 | u64(1) << 62;
+// A tile's place in shared memory, in units of 16 bytes. Its rows are 128 bytes in the 128-byte swizzle.
+using WgmmaPlace = u32;
+
+DEVICE WgmmaPlace wgmma_place(const void* tile) { return (shared_address(tile) & 0x3ffff) >> 4; }
+
+DEVICE u64 wgmma_descriptor(WgmmaPlace place) {
+    constexpr u32 layout = 1024 >> 4 | 1 << 30;  // 1024 bytes to each eight rows; the swizzle
+    u64 descriptor;
+    asm("mov.b64 %0, {%1, %2};" : "=l"(descriptor) : "r"(place), "n"(layout));
+    return descriptor;
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[4], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[4], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32." half "." half " {" \
         "%0, %1, %2, %3}, " \
         "{%4, %5, %6, %7}, %8, 1, 1, 1, 0;" \
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[8], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[8], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n16k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7}, " \
         "{%8, %9, %10, %11}, %12, 1, 1, 1, 0;" \
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[16], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[16], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n32k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, " \
         "{%16, %17, %18, %19}, %20, 1, 1, 1, 0;" \
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]), \
           "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[24], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[24], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n48k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -74,14 +81,14 @@ DEVICE void wgmma(float (&d)[24], const u32 (&w)[4], u64 x) {
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]), \
           "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]), \
           "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[32], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[32], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -91,14 +98,14 @@ DEVICE void wgmma(float (&d)[32], const u32 (&w)[4], u64 x) {
           "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]), "+f"(d[15]), \
           "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]), \
           "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[40], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[40], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n80k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -110,14 +117,14 @@ DEVICE void wgmma(float (&d)[40], const u32 (&w)[4], u64 x) {
           "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]), "+f"(d[22]), "+f"(d[23]), \
           "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), \
           "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]), "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[48], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[48], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n96k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -130,14 +137,14 @@ DEVICE void wgmma(float (&d)[48], const u32 (&w)[4], u64 x) {
           "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]), "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), \
           "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]), "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]), \
           "+f"(d[40]), "+f"(d[41]), "+f"(d[42]), "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[64], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[64], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -153,14 +160,14 @@ DEVICE void wgmma(float (&d)[64], const u32 (&w)[4], u64 x) {
           "+f"(d[40]), "+f"(d[41]), "+f"(d[42]), "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]), \
           "+f"(d[48]), "+f"(d[49]), "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]), \
           "+f"(d[56]), "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[80], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[80], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n160k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -179,14 +186,14 @@ DEVICE void wgmma(float (&d)[80], const u32 (&w)[4], u64 x) {
           "+f"(d[56]), "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63]), \
           "+f"(d[64]), "+f"(d[65]), "+f"(d[66]), "+f"(d[67]), "+f"(d[68]), "+f"(d[69]), "+f"(d[70]), "+f"(d[71]), \
           "+f"(d[72]), "+f"(d[73]), "+f"(d[74]), "+f"(d[75]), "+f"(d[76]), "+f"(d[77]), "+f"(d[78]), "+f"(d[79]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[96], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[96], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n192k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -208,14 +215,14 @@ DEVICE void wgmma(float (&d)[96], const u32 (&w)[4], u64 x) {
           "+f"(d[72]), "+f"(d[73]), "+f"(d[74]), "+f"(d[75]), "+f"(d[76]), "+f"(d[77]), "+f"(d[78]), "+f"(d[79]), \
           "+f"(d[80]), "+f"(d[81]), "+f"(d[82]), "+f"(d[83]), "+f"(d[84]), "+f"(d[85]), "+f"(d[86]), "+f"(d[87]), \
           "+f"(d[88]), "+f"(d[89]), "+f"(d[90]), "+f"(d[91]), "+f"(d[92]), "+f"(d[93]), "+f"(d[94]), "+f"(d[95]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[112], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[112], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n224k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -240,14 +247,14 @@ DEVICE void wgmma(float (&d)[112], const u32 (&w)[4], u64 x) {
           "+f"(d[88]), "+f"(d[89]), "+f"(d[90]), "+f"(d[91]), "+f"(d[92]), "+f"(d[93]), "+f"(d[94]), "+f"(d[95]), \
           "+f"(d[96]), "+f"(d[97]), "+f"(d[98]), "+f"(d[99]), "+f"(d[100]), "+f"(d[101]), "+f"(d[102]), "+f"(d[103]), \
           "+f"(d[104]), "+f"(d[105]), "+f"(d[106]), "+f"(d[107]), "+f"(d[108]), "+f"(d[109]), "+f"(d[110]), "+f"(d[111]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA
 }
 
 template <bool BFLOAT>
-DEVICE void wgmma(float (&d)[128], const u32 (&w)[4], u64 x) {
+DEVICE void wgmma(float (&d)[128], const u32 (&w)[4], WgmmaPlace x) {
 #define WGMMA(half) \
     asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32." half "." half " {" \
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
@@ -275,7 +282,7 @@ DEVICE void wgmma(float (&d)[128], const u32 (&w)[4], u64 x) {
           "+f"(d[104]), "+f"(d[105]), "+f"(d[106]), "+f"(d[107]), "+f"(d[108]), "+f"(d[109]), "+f"(d[110]), "+f"(d[111]), \
           "+f"(d[112]), "+f"(d[113]), "+f"(d[114]), "+f"(d[115]), "+f"(d[116]), "+f"(d[117]), "+f"(d[118]), "+f"(d[119]), \
           "+f"(d[120]), "+f"(d[121]), "+f"(d[122]), "+f"(d[123]), "+f"(d[124]), "+f"(d[125]), "+f"(d[126]), "+f"(d[127]) \
-        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(x))
+        : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "l"(wgmma_descriptor(x)))
     if constexpr (BFLOAT) WGMMA("bf16");
     else WGMMA("f16");
 #undef WGMMA

@@ -56,7 +56,8 @@ struct Q4_K {
     static constexpr DsLayout ds_layout = DsLayout::DS4;
     using Dot = VecDot<group_size, ds_layout>;
 
-    static DEVICE Tile load_tiles(const u8* unit, int slice, int lane) {
+    template <class Bytes>
+    static DEVICE Tile load_tiles(Bytes unit, int slice, int lane) {
         return {Unit<Q4_K>::load_codes(unit, slice, lane)};
     }
 

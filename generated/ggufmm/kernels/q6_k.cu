@@ -51,7 +51,8 @@ struct Q6_K {
     static constexpr DsLayout ds_layout = DsLayout::D4;
     using Dot = VecDot<group_size, ds_layout>;
 
-    static DEVICE Tile load_tiles(const u8* unit, int slice, int lane) {
+    template <class Bytes>
+    static DEVICE Tile load_tiles(Bytes unit, int slice, int lane) {
         return {Unit<Q6_K>::load_codes(unit, slice, lane)};
     }
 

@@ -27,17 +27,18 @@ struct Record {
         if (at % 32 + width > 32) words[at / 32 + 1] |= bits >> (32 - at % 32);
     }
 
-    template <int DONE = 0>
-    DEVICE void load(const u8* section, int slot) {
+    // `Bytes` is a pointer or `Streamed`.
+    template <int DONE = 0, class Bytes>
+    DEVICE void load(Bytes section, int slot) {
         if constexpr (DONE < BYTES) {
             constexpr int size = chunk_bytes(BYTES - DONE);
-            const u8* chunk = section + DONE * SLOTS + slot * size;
+            const Bytes chunk = section + slot * size + DONE * SLOTS;
             if constexpr (size >= 4) {
-                const Words<size> loaded = *(const Words<size>*)chunk;
+                const Words<size> loaded = read<Words<size>>(chunk);
 #pragma unroll
                 for (int i = 0; i < size / 4; ++i) words[DONE / 4 + i] = loaded.at[i];
             } else {
-                put(8 * DONE, 8 * size, size == 2 ? *(const u16*)chunk : *chunk);
+                put(8 * DONE, 8 * size, size == 2 ? read<u16>(chunk) : read<u8>(chunk));
             }
             load<DONE + size>(section, slot);
         }

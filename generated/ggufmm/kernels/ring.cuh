@@ -21,10 +21,11 @@ struct RingBarriers {
 template <int STAGES>
 struct RingCursor {
     RingBarriers<STAGES>& barriers;
-    int stage = 0;
+    int stage = 0, previous = 0;
     u32 lap = 0;
 
     DEVICE void advance() {
+        previous = stage;
         if (++stage == STAGES) stage = 0, lap ^= 1;
     }
 
@@ -38,11 +39,11 @@ struct RingCursor {
     // By a whole warp, when it has done with the current stage.
     DEVICE void release() const { release(stage); }
 
-    DEVICE void release_previous() const { release(stage ? stage - 1 : STAGES - 1); }
+    DEVICE void release_previous() const { release(previous); }
 
 private:
     DEVICE void release(int which) const {
         __syncwarp();
-        if (threadIdx.x % 32 == 0) barriers.drained[which].arrive();
+        barriers.drained[which].arrive_as_warp();
     }
 };

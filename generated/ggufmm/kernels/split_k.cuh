@@ -25,7 +25,7 @@ struct SplitK {
     // Until every thread has called this, the inbox's memory may serve for something else.
     static DEVICE void exchange(const float (&sums)[4 * CHUNKS], Inbox& inbox, Barrier& landed, int team) {
         const int thread = threadIdx.x % THREADS;
-        if constexpr (BLOCKS > 1) sync_cluster();
+        if constexpr (BLOCKS > 1) cluster_arrive(), cluster_await();
         else sync_first<TEAMS * THREADS>();
 #pragma unroll
         for (int n = 0; n < CHUNKS; ++n) {

@@ -8,7 +8,7 @@ import numpy as np
 
 from ggufmm import reference
 from ggufmm.arrays import Array, cupy_library
-from ggufmm.bench.timing import chain_length, chain_microseconds, copies_of
+from ggufmm.bench.timing import Chain, chain_length, copies_of
 from ggufmm.cuda import cublas
 from ggufmm.dispatch import choose
 from ggufmm.dtypes import F32, Dtype
@@ -55,29 +55,37 @@ class QuantizedCase:
         self._sampled_weights = reference.dequantize(packs[sampled], w.type, self.cols).astype(np.float64)
 
     def time(self, tokens: int, dtype: Dtype, kernel: str | Variant | None = None, interrupted: bool = False) -> Timing:
-        """With `interrupted`, an ordinary elementwise kernel follows each matmul, and its time counts."""
         library = cupy_library()
         task = Task(self.type, self.rows, self.cols, tokens, dtype)
         variant = choose(task, library.gpu(library.current_device()).profile, kernel).variant
+        chain, error = self.checked_chain(tokens, dtype, variant, interrupted)
+        return Timing(variant.family, chain.median(), error)
+
+    def checked_chain(
+        self, tokens: int, dtype: Dtype, variant: Variant, interrupted: bool = False
+    ) -> tuple[Chain, float]:
+        """A chain that meets the accuracy contract, and its error.
+
+        With `interrupted`, an ordinary elementwise kernel follows each matmul, and its time counts.
+        """
         x, y = random_matrix(tokens, self.cols, dtype), cupy.empty((tokens, self.rows), dtype.numpy)
         bits = y.view(f"u{dtype.size}")
         bits.fill(np.iinfo(bits.dtype).max)  # NaN
         spare = cupy.empty_like(bits) if interrupted else None
 
         def call(link: int) -> None:
-            matmul(x, self.copies[link % len(self.copies)], out=y, kernel=kernel)
+            matmul(x, self.copies[link % len(self.copies)], out=y, kernel=variant)
             if interrupted:
                 cupy.invert(bits, spare)
 
-        microseconds = chain_microseconds(call, chain_length(len(self.copies), tokens))
+        chain = Chain(call, chain_length(len(self.copies), tokens))
         sampled = _spread(tokens, _SAMPLED_TOKENS)
         seen = x.view(bits.dtype)[sampled].get().view(dtype.numpy)
         got = bits[sampled].get().view(dtype.numpy)[:, self._sampled_rows]
         promised = reference.round_to_q8_1(seen) if variant.int8 else seen.astype(np.float64)
         if not (error := reference.relative_error(got, promised @ self._sampled_weights.T)) <= variant.tolerance(dtype):
-            raise GpuError(f"{variant} is wrong on {task}: its error is {error:.1e}")
-        error = reference.relative_error(got, seen.astype(np.float64) @ self._sampled_weights.T)
-        return Timing(variant.family, microseconds, error)
+            raise GpuError(f"{variant} is wrong on {self.copies[0]} at {tokens} tokens: its error is {error:.1e}")
+        return chain, reference.relative_error(got, seen.astype(np.float64) @ self._sampled_weights.T)
 
 
 def time_dense(rows: int, cols: int, tokens: int, dtype: Dtype) -> float:
@@ -93,4 +101,4 @@ def time_dense(rows: int, cols: int, tokens: int, dtype: Dtype) -> float:
         spare = (workspace.data.ptr, workspace.size)
         cublas.gemm(library.current_device(), library.stream(), *operands, (tokens, rows, cols), spare, dtype, dtype)
 
-    return chain_microseconds(call, chain_length(len(weights), tokens))
+    return Chain(call, chain_length(len(weights), tokens)).median()

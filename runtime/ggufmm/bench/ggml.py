@@ -76,7 +76,9 @@ class Ggml:
             store, work = self._context(cleanup), self._context(cleanup)
             weights = [ggml.ggml_new_tensor_2d(store, w.type.id, cols, rows) for _ in range(copies_of(w.nbytes))]
             # An input each, or ggml would quantize it once for the whole chain.
-            inputs = [ggml.ggml_new_tensor_2d(work, _FLOAT32, cols, tokens) for _ in range(chain_length(len(weights), tokens))]
+            inputs = [
+                ggml.ggml_new_tensor_2d(work, _FLOAT32, cols, tokens) for _ in range(chain_length(len(weights), tokens))
+            ]
             ggml.ggml_backend_buffer_set_usage(self._allocate(store, backend, cleanup), _USED_FOR_WEIGHTS)
             graph = ggml.ggml_new_graph(work)
             for link, tensor in enumerate(inputs):

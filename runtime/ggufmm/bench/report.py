@@ -32,7 +32,9 @@ def write_csv(results: Sequence[Result], path: Path) -> None:
     with path.open("w", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(Result._fields)
-        writer.writerows((*row[:-2], f"{row.us:.2f}", "" if row.error is None else f"{row.error:.1e}") for row in results)
+        writer.writerows(
+            (*row[:-2], f"{row.us:.2f}", "" if row.error is None else f"{row.error:.1e}") for row in results
+        )
 
 
 def totals_of(results: Sequence[Result]) -> tuple[str, Totals]:
@@ -58,7 +60,9 @@ def table(results: Sequence[Result]) -> str:
             if library != OURS and (OURS, dtype, name) in totals
         ]
         if pairs:
-            ratios = [statistics.geometric_mean(peer[tokens] / ours[tokens] for peer, ours in pairs) for tokens in batches]
+            ratios = [
+                statistics.geometric_mean(peer[tokens] / ours[tokens] for peer, ours in pairs) for tokens in batches
+            ]
             lines.append(f"{f'ratio to the ggml peer, {dtype}':<36}" + "".join(f"{ratio:9.2f}" for ratio in ratios))
     return "\n".join(lines)
 
@@ -79,7 +83,9 @@ def plot(results: Sequence[Result], title: str, path: Path) -> None:
         for (library, dtype, of), times in totals.items():
             if of == name or of not in names:
                 style = "o-" if library == OURS else "s--"
-                (line,) = panel.loglog(list(times), list(times.values()), style, color=colours[library, dtype], markersize=3)
+                (line,) = panel.loglog(
+                    list(times), list(times.values()), style, color=colours[library, dtype], markersize=3
+                )
                 legend[f"{library}, {dtype}"] = line
         panel.set_title(name)
         panel.grid(alpha=0.3)

@@ -23,25 +23,33 @@ def rest_after(busy_seconds: float) -> None:
     time.sleep(min(2 * busy_seconds, 1))
 
 
-def chain_microseconds(call: Callable[[int], object], length: int) -> float:
-    """The median time of a graph of `call(0)` ... `call(length - 1)`, over its length."""
-    stream = cupy.cuda.Stream(non_blocking=True)
-    cupy.cuda.get_current_stream().synchronize()
-    with stream:
-        call(0)
-        stream.begin_capture()
-        try:
-            for link in range(length):
-                call(link)
-        finally:
-            graph = stream.end_capture()
-        milliseconds = []
-        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
-        for _ in range(_REPLAYS):
-            start.record()
-            graph.launch()
-            stop.record()
-            stop.synchronize()
-            milliseconds.append(cupy.cuda.get_elapsed_time(start, stop))
-    rest_after(sum(milliseconds) / 1e3)
-    return float(1e3 * statistics.median(milliseconds) / length)
+class Chain:
+    """A CUDA graph of `call(0)` ... `call(length - 1)`. It keeps `call`, and so the arrays that it uses."""
+
+    def __init__(self, call: Callable[[int], object], length: int) -> None:
+        self._call, self._length = call, length
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._start, self._stop = cupy.cuda.Event(), cupy.cuda.Event()
+        cupy.cuda.get_current_stream().synchronize()
+        with self._stream:
+            call(0)
+            self._stream.begin_capture()
+            try:
+                for link in range(length):
+                    call(link)
+            finally:
+                self._graph = self._stream.end_capture()
+        self.replay()
+
+    def replay(self) -> float:
+        """Microseconds for each link."""
+        self._start.record(self._stream)
+        self._graph.launch(self._stream)
+        self._stop.record(self._stream)
+        self._stop.synchronize()
+        return float(1e3 * cupy.cuda.get_elapsed_time(self._start, self._stop) / self._length)
+
+    def median(self) -> float:
+        times = [self.replay() for _ in range(_REPLAYS)]
+        rest_after(sum(times) * self._length / 1e6)
+        return statistics.median(times)

@@ -13,24 +13,18 @@ from ggufmm.arrays import cupy_library
 from ggufmm.bench import report
 from ggufmm.bench.report import Result
 from ggufmm.cli import options
-from ggufmm.dtypes import F16, F32, Dtype, find_dtype
+from ggufmm.dtypes import F16, F32, find_dtype
 from ggufmm.errors import InputError
 from ggufmm.families import FAMILIES
 from ggufmm.synthetic import random_weights
-from ggufmm.weight_types import TYPES, WeightType, find_type
 
 if TYPE_CHECKING:
     from ggufmm.bench.ggml import Ggml
 
-CORE_TYPES = ["IQ4_KS_R4", "IQ5_KS_R4", "IQ4_KS", "IQ5_KS", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "Q4_0", "Q8_0"]
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--types", nargs="+", default=CORE_TYPES, metavar="TYPE", help="names, or 'all'; default: %(default)s")
-    add("--shapes", nargs="+", type=options.shape, metavar="ROWSxCOLS", help="default: a Llama-3-8B layer")
-    options.add_tokens(parser, [1, 2, 3, 4, 8, 16, 32, 64, 128, 512, 4096])
-    add("--dtypes", nargs="+", choices=options.DTYPE_NAMES, default=["float16"], help="default: float16")
+    options.add_cases(parser, [1, 2, 3, 4, 8, 16, 32, 64, 128, 512, 4096])
     add("--kernel", choices=FAMILIES, help="a family to run in place of the default")
     add("--interrupted", action="store_true", help="follow each of our matmuls with an elementwise kernel, timed too")
     add("--ggml-lib", type=Path, metavar="PATH", help="a shared library of llama.cpp's or ik_llama.cpp's CUDA back end")
@@ -39,18 +33,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_arch(parser)
 
 
-def _measure(
-    arguments: argparse.Namespace, types: list[WeightType], dtypes: list[Dtype], peer: "Ggml | None"
-) -> Iterator[Result]:
+def _measure(arguments: argparse.Namespace, weights: list[options.Weight], peer: "Ggml | None") -> Iterator[Result]:
     from ggufmm.bench import cases
 
+    dtypes = list(dict.fromkeys(map(find_dtype, arguments.dtypes)))
     halves = dict.fromkeys(F16 if dtype is F32 else dtype for dtype in dtypes)
     batches = sorted(set(arguments.tokens))
-    for (rows, cols), weight_type in (progress := tqdm(list(product(arguments.shapes, [*types, None])), unit="weight")):
+    dense = [(None, shape) for shape in dict.fromkeys(shape for _, shape in weights)]
+    for weight_type, (rows, cols) in (progress := tqdm([*weights, *dense], unit="weight")):
         progress.set_description(f"{weight_type or 'dense'} {rows}x{cols}")
         if weight_type is None:
             for half, tokens in product(halves, batches):
-                yield Result("cuBLAS", "dense", half.name, rows, cols, tokens, "", cases.time_dense(rows, cols, tokens, half))
+                yield Result(
+                    "cuBLAS", "dense", half.name, rows, cols, tokens, "", cases.time_dense(rows, cols, tokens, half)
+                )
             continue
         w = random_weights(weight_type, (rows, cols))
         case = cases.QuantizedCase(w)
@@ -63,10 +59,7 @@ def _measure(
 
 
 def run(arguments: argparse.Namespace) -> None:
-    types = list(dict.fromkeys(map(find_type, TYPES if arguments.types == ["all"] else arguments.types)))
-    arguments.shapes = list(dict.fromkeys(arguments.shapes or report.LAYER))
-    for weight_type, shape in product(types, arguments.shapes):
-        weight_type.check_shape(shape)
+    weights = options.weights(arguments)
     for path in (arguments.csv, arguments.plot):
         if not path.parent.is_dir():
             raise InputError(f"{path} cannot be written: the folder {path.parent} does not exist")
@@ -81,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     results: list[Result] = []
     try:
-        for result in _measure(arguments, types, list(dict.fromkeys(map(find_dtype, arguments.dtypes))), peer):
+        for result in _measure(arguments, weights, peer):
             results.append(result)
     finally:  # an interrupted run keeps what it has measured
         if results:

@@ -36,7 +36,9 @@ def _weights(file: str | None, names: list[str] | None) -> dict[str, QuantizedTe
             raise InputError("--tensor needs a FILE to take it from")
         return {"random weights": random_weights("IQ4_KS_R4", (4096, 4096))}
     opened = model.open(file)
-    matrices = {name: opened[name] for name, info in opened.infos.items() if info.type_name in TYPES and len(info.shape) == 2}
+    matrices = {
+        name: opened[name] for name, info in opened.infos.items() if info.type_name in TYPES and len(info.shape) == 2
+    }
     if not names:
         by_size = sorted(matrices, key=lambda name: matrices[name].nbytes)
         names = list({matrices[name].type: name for name in by_size}.values())

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ggufmm.cli import bench, demo, inspect
+from ggufmm.cli import bench, demo, inspect, tune
 from ggufmm.cli.text import printable
 from ggufmm.cuda.arch import use_arch
 from ggufmm.errors import Error
@@ -13,8 +13,10 @@ from ggufmm.errors import Error
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="ggufmm", description="Multiply by GGUF's quantized weights on NVIDIA GPUs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, inspect, bench):
-        command = commands.add_parser(module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__)
+    for module in (demo, inspect, bench, tune):
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
+        )
         command.set_defaults(run=module.run, arch=None)
         module.configure(command)
     arguments = parser.parse_args(argv)

@@ -2,9 +2,14 @@
 
 import argparse
 import re
+from itertools import product
 
+from ggufmm.bench.report import LAYER
 from ggufmm.dtypes import DTYPES
+from ggufmm.weight_types import TYPES, WeightType, find_type
 
+Weight = tuple[WeightType, tuple[int, int]]
+CORE_TYPES = ["IQ4_KS_R4", "IQ5_KS_R4", "IQ4_KS", "IQ5_KS", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS", "Q4_0", "Q8_0"]
 DTYPE_NAMES = [dtype.name for dtype in DTYPES]
 
 
@@ -22,6 +27,23 @@ def shape(text: str) -> tuple[int, int]:
 
 def add_tokens(parser: argparse.ArgumentParser, default: list[int]) -> None:
     parser.add_argument("--tokens", nargs="+", type=count, default=default, metavar="N", help="default: %(default)s")
+
+
+def add_cases(parser: argparse.ArgumentParser, tokens: list[int]) -> None:
+    add = parser.add_argument
+    add("--types", nargs="+", default=CORE_TYPES, metavar="TYPE", help="names, or 'all'; default: %(default)s")
+    add("--shapes", nargs="+", type=shape, default=list(LAYER), metavar="ROWSxCOLS", help="default: a Llama-3-8B layer")
+    add_tokens(parser, tokens)
+    add("--dtypes", nargs="+", choices=DTYPE_NAMES, default=["float16"], help="default: float16")
+
+
+def weights(arguments: argparse.Namespace) -> list[Weight]:
+    """Each of `--types` in each of `--shapes`."""
+    types = map(find_type, TYPES if arguments.types == ["all"] else arguments.types)
+    pairs = list(dict.fromkeys(product(types, arguments.shapes)))
+    for weight_type, extents in pairs:
+        weight_type.check_shape(extents)
+    return pairs
 
 
 def add_arch(parser: argparse.ArgumentParser) -> None:

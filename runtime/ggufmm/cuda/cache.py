@@ -2,17 +2,11 @@
 
 import contextlib
 import hashlib
-import os
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
+
+from ggufmm.folders import cache_folder, write_atomically
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ggufmm")
-    return Path(os.environ.get("GGUFMM_CACHE_DIR") or default).expanduser()
 
 
 def cached(key: str, build: Callable[[], bytes]) -> bytes:
@@ -23,10 +17,6 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
         if entry[:_DIGEST_BYTES] == hashlib.sha256(entry[_DIGEST_BYTES:]).digest():
             return entry[_DIGEST_BYTES:]
     image = build()
-    # A cache that cannot be written only costs time. The rename publishes an entry whole or not at all.
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as partial:
-            partial.write(hashlib.sha256(image).digest() + image)
-        Path(partial.name).replace(path)
+    with contextlib.suppress(OSError):  # a cache that cannot be written only costs time
+        write_atomically(path, hashlib.sha256(image).digest() + image)
     return image

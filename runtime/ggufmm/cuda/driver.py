@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -38,7 +40,9 @@ class CudaGpu:
         self.name = check(driver.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
         own = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         if imposed and imposed > own:
-            raise GpuError(f"{self.name} is sm_{own} and cannot run code for sm_{imposed}: choose an older architecture")
+            raise GpuError(
+                f"{self.name} is sm_{own} and cannot run code for sm_{imposed}: choose an older architecture"
+            )
         profile = find_profile(imposed or own)
         self._target = compiler.target_for(profile.capability, native=profile.capability == own)
         if profile.clusters and profile.capability != own:
@@ -65,6 +69,14 @@ class CudaGpu:
 
         return launcher
 
+    def precompile(self, kernels: Iterable[Kernel]) -> None:
+        with ThreadPoolExecutor() as pool:  # NVRTC runs without the GIL
+            list(
+                pool.map(
+                    functools.partial(compiler.image_of, target=self._target), set(kernels) - self._functions.keys()
+                )
+            )
+
     def synchronize(self, stream: int) -> None:
         check(driver.cuStreamSynchronize(stream))
 
@@ -87,7 +99,14 @@ class CudaGpu:
         return ctypes.string_at(check(encoded).getPtr(), 128)
 
     def gemm(
-        self, stream: int, x: int, x_stride: int, w: int, y: int, sizes: tuple[int, int, int], workspace: tuple[int, int]
+        self,
+        stream: int,
+        x: int,
+        x_stride: int,
+        w: int,
+        y: int,
+        sizes: tuple[int, int, int],
+        workspace: tuple[int, int],
     ) -> None:
         cublas.gemm(self._index, stream, x, x_stride, w, y, sizes, workspace)
 

@@ -58,7 +58,11 @@ def reserve(stream: int, size: int) -> Array:
             destructor = driver.CUhostFn(ctypes.cast(_WRITE_NONZERO, ctypes.c_void_p).value)
             no_sync = driver.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC
             token = check(driver.cuUserObjectCreate(ctypes.addressof(flag), destructor, 1, no_sync))
-            check(driver.cuGraphRetainUserObject(graph, token, 1, driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE))
+            check(
+                driver.cuGraphRetainUserObject(
+                    graph, token, 1, driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
+                )
+            )
         buffers = _by_capture[int(capture)].buffers.setdefault(stream, [])
     buffer = next((buffer for buffer in buffers if buffer.array.size >= size and not buffer.loans), None)
     if buffer is None:

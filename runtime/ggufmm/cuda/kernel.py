@@ -1,6 +1,6 @@
 """Descriptions of kernels and launches, and what a GPU must do with them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -73,10 +73,20 @@ class Gpu(Hashable, Protocol):
     def bind(self, launch: Launch) -> Launcher: ...
     def synchronize(self, stream: int) -> None: ...
 
+    def precompile(self, kernels: Iterable[Kernel]) -> None:
+        """Fill the disk cache on all cores, so that binding these kernels takes no time."""
+
     def tensor_map(self, x: int, tokens: int, cols: int, stride: int, box_tokens: int) -> bytes:
         """Describes a 16-bit matrix to TMA, in swizzled boxes 64 columns wide."""
 
     def gemm(
-        self, stream: int, x: int, x_stride: int, w: int, y: int, sizes: tuple[int, int, int], workspace: tuple[int, int]
+        self,
+        stream: int,
+        x: int,
+        x_stride: int,
+        w: int,
+        y: int,
+        sizes: tuple[int, int, int],
+        workspace: tuple[int, int],
     ) -> None:
         """float32 y = x @ w.T, from float16. `sizes` is (tokens, rows, cols), `workspace` (pointer, bytes)."""

@@ -76,6 +76,9 @@ class Variant(ABC):
     int8: ClassVar[bool] = False
     """Whether it quantizes the activations to q8_1."""
 
+    def __str__(self) -> str:
+        return f"{self.family}({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
+
     @classmethod
     def tolerance(cls, dtype: Dtype) -> float:
         """The accuracy contract, against the exact product of the activations as the family sees them."""
@@ -94,7 +97,7 @@ class Variant(ABC):
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
         """The variants that are worth a tuner's time. A tuning table may name no others."""
-        if task.tokens > INVARIANT_TOKENS:
+        if task.tokens > INVARIANT_TOKENS and profile.capability != 90:  # Hopper's own families are far ahead
             yield cls.choose(task, profile)
 
     @property

@@ -36,7 +36,9 @@ class DequantBlas(Variant):
     def _regions(self, task: Task) -> list[int]:
         """The sizes in scratch of the activations, the weights, the sums and cuBLAS's workspace."""
         x = 0 if task.dtype is F16 else staging.f16_bytes(task)
-        return [_aligned(size) for size in (x, 2 * self.rows * task.cols, 4 * self.rows * task.tokens, _WORKSPACE_BYTES)]
+        return [
+            _aligned(size) for size in (x, 2 * self.rows * task.cols, 4 * self.rows * task.tokens, _WORKSPACE_BYTES)
+        ]
 
     def scratch_bytes(self, task: Task) -> int:
         return sum(self._regions(task))

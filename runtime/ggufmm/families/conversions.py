@@ -26,5 +26,7 @@ def rearrange(weight_type: WeightType, direction: str, matrices: int, rows: int)
 @functools.lru_cache(maxsize=256)
 def dequantize(weight_type: WeightType, dtype: Dtype, rows: int, cols: int, normalized: bool = False) -> Launch:
     shared_bytes = 32 * _WARPS * (SLICE_COLS * dtype.size + 16)
-    kernel = Kernel("dequantize", "Dequantize", (weight_type, dtype.cuda, normalized, _WARPS), 32 * _WARPS, shared_bytes)
+    kernel = Kernel(
+        "dequantize", "Dequantize", (weight_type, dtype.cuda, normalized, _WARPS), 32 * _WARPS, shared_bytes
+    )
     return Launch(kernel, ceil_div(2 * ceil_div(rows, 2) * ceil_div(cols, 32 * SLICE_COLS), _WARPS))

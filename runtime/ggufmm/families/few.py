@@ -6,12 +6,45 @@ from dataclasses import dataclass
 from typing import Self
 
 from ggufmm.cuda.kernel import Gpu, Kernel, Launch
-from ggufmm.families.base import PROBLEM, Problem, Runner, Task, Variant
+from ggufmm.families.base import INVARIANT_TOKENS, PROBLEM, Problem, Runner, Task, Variant
 from ggufmm.layout import STRIP_ROWS, UNIT_COLS, ceil_div
 from ggufmm.profiles import Profile
 
 _ARGS = struct.Struct(PROBLEM.format + "i4x")
 _WARPS = 16  # four to a scheduler hide each other's latencies, and still leave each 128 registers
+_STAGE_BYTES, _SUM_BYTES = 2 * UNIT_COLS + 16, 4 * STRIP_ROWS  # for each token
+
+
+def _clusters(profile: Profile, size: int) -> int:
+    return profile.clusters[size - 1] if size > 1 else profile.sms
+
+
+def _warps(task: Task, profile: Profile) -> int:
+    """Beyond the batches that must sum alike, no more warps than have room for 16 tokens of four strips."""
+    return (
+        _WARPS
+        if task.tokens <= INVARIANT_TOKENS
+        else min(_WARPS, profile.shared_bytes // 16 // (_STAGE_BYTES + 4 * _SUM_BYTES))
+    )
+
+
+def _splits(task: Task, profile: Profile) -> list[tuple[int, int]]:
+    """Pairs of `k_warps` and `cluster`, best first."""
+    warps = _warps(task, profile)
+
+    def cost(split: tuple[int, int]) -> float:
+        """Roughly the time of a block, in units decoded by one scheduler."""
+        k_warps, cluster = split
+        strips = ceil_div(task.strips, _clusters(profile, cluster))
+        row_warps = min(strips, warps // k_warps)
+        passes = ceil_div(task.units, k_warps * cluster)
+        sharing = (ceil_div(k_warps * row_warps, 4) + k_warps * row_warps / 4) / 2  # between the busiest and the mean
+        # A warp with few neighbours stalls, every warp starts a pass by fetching activations, and a cluster must meet.
+        one_pass = (ceil_div(strips, row_warps) + 0.6) * (sharing + 1.5) + 0.5 * (row_warps - 1)
+        return passes * one_pass + 1.5 * (cluster > 1)
+
+    sizes = [size for size in (1, 2, 4, 8) if size == 1 or (profile.clusters and _clusters(profile, size))]
+    return sorted(((k, size) for size in sizes for k in range(min(task.units // size, warps), 0, -1)), key=cost)
 
 
 @dataclass(frozen=True)
@@ -21,75 +54,65 @@ class MmqFew(Variant):
 
     tokens: int
     k_warps: int
+    cluster: int
+    """Blocks that split K."""
     row_warps: int
     strips: int
     """The most in a block."""
 
     @property
     def order(self) -> Hashable:
-        return self.family, self.k_warps
+        return self.family, self.k_warps, self.cluster
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        return cls._fitted(task, profile, min(cls._splits(task, profile), key=lambda k: cls._turns(task, profile, k)))
+        return cls._fitted(task, profile, *_splits(task, profile)[0])
 
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
         if task.tokens <= 16:
-            for k_warps in sorted(cls._splits(task, profile), key=lambda k: cls._turns(task, profile, k))[:4]:
-                yield cls._fitted(task, profile, k_warps)
-
-    @staticmethod
-    def _splits(task: Task, profile: Profile) -> range:
-        """The choices of `k_warps`, widest first. They set the order of summation, so they ignore the batch."""
-        return range(min(task.units, _WARPS), 0, -1)
-
-    @staticmethod
-    def _turns(task: Task, profile: Profile, k_warps: int) -> float:
-        """Roughly the time of a block, in units decoded by its busiest scheduler."""
-        strips = ceil_div(task.strips, profile.sms)
-        row_warps = min(strips, _WARPS // k_warps)
-        passes, sharing = ceil_div(task.units, k_warps), ceil_div(k_warps * row_warps, 4)
-        # A warp with few neighbours stalls, and each pass starts by fetching activations.
-        return passes * (ceil_div(strips, row_warps) + 0.25) * (sharing + 1.5)
+            yield from (cls._fitted(task, profile, *split) for split in _splits(task, profile)[:3])
 
     @classmethod
-    def _fitted(cls, task: Task, profile: Profile, k_warps: int) -> Self:
-        """The variant with the fewest waves, and then the most tokens, that fits in shared memory."""
-        sm_strips = ceil_div(task.strips, profile.sms)
+    def _fitted(cls, task: Task, profile: Profile, k_warps: int, cluster: int) -> Self:
+        """The variant with the most tokens, then the most warps and the fewest waves, that fits in shared memory."""
+        sm_strips = ceil_div(task.strips, _clusters(profile, cluster))
         variants = (
-            cls(tokens, k_warps, row_warps, strips)
+            cls(tokens, k_warps, cluster, row_warps, strips)
             for tokens in (16, 8, 4, 2, 1)
             if tokens < 2 * task.tokens
-            for row_warps in range(min(sm_strips, _WARPS // k_warps), 0, -1)
+            for row_warps in range(min(sm_strips, _warps(task, profile) // k_warps), 0, -1)
             for waves in range(1, sm_strips + 1)
             if (strips := ceil_div(sm_strips, waves)) >= row_warps
         )
-        return next(variant for variant in variants if variant.shared_bytes(task) <= profile.shared_bytes)
+        return next(variant for variant in variants if variant.shared_bytes <= profile.shared_bytes)
+
+    @property
+    def shared_bytes(self) -> int:
+        stages = self.k_warps * self.row_warps * _STAGE_BYTES
+        sums = (self.k_warps + self.cluster - 1) * self.strips * _SUM_BYTES
+        return self.tokens * (stages + sums) + 16
 
     def scratch_bytes(self, task: Task) -> int:
         return 0
 
-    def shared_bytes(self, task: Task) -> int:
-        stage, partials = 2 * UNIT_COLS + 16, ceil_div(self.strips, self.row_warps) * STRIP_ROWS * 4
-        per_token = max(stage, partials) if task.units <= self.k_warps else stage + partials
-        return self.k_warps * self.row_warps * self.tokens * per_token
-
-    def row_blocks(self, task: Task, profile: Profile) -> int:
-        """Whole waves, even if some blocks get no rows: the next kernel then finds the same room on every SM."""
-        return ceil_div(task.strips, self.strips * profile.sms) * profile.sms
+    def row_clusters(self, task: Task, profile: Profile) -> int:
+        """Whole waves, even if some get no rows: the next kernel then finds the same room on every SM."""
+        wave = _clusters(profile, self.cluster)
+        return ceil_div(task.strips, self.strips * wave) * wave
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
-        tile = (self.tokens, self.k_warps, self.row_warps, self.strips, task.units <= self.k_warps)
+        tile = (self.tokens, self.k_warps, self.cluster, self.row_warps, self.strips)
         arguments = (task.type, task.dtype.cuda, task.half.cuda, *tile)
-        kernel = Kernel("mmq_few", "MmqFew", arguments, 32 * self.k_warps * self.row_warps, self.shared_bytes(task))
-        return [Launch(kernel, self.row_blocks(task, profile) * ceil_div(task.tokens, self.tokens), early=True)]
+        kernel = Kernel("mmq_few", "MmqFew", arguments, 32 * self.k_warps * self.row_warps, self.shared_bytes)
+        clusters = self.row_clusters(task, profile) * ceil_div(task.tokens, self.tokens)
+        return [Launch(kernel, clusters * self.cluster, self.cluster, early=True)]
 
     def bind(self, task: Task, gpu: Gpu) -> Runner:
         (launch,) = map(gpu.bind, self.launches(task, gpu.profile))
-        row_blocks = self.row_blocks(task, gpu.profile)
+        row_clusters = self.row_clusters(task, gpu.profile)
 
         def run(stream: int, problem: Problem) -> None:
-            launch(stream, _ARGS.pack(*problem, row_blocks))
+            launch(stream, _ARGS.pack(*problem, row_clusters))
 
         return run

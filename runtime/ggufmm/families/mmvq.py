@@ -21,8 +21,6 @@ class Mmvq(Variant):
     """Virtual warps that share out K."""
     rows: int = STRIP_ROWS
     """That a warp takes."""
-    registers: int = 128
-    ahead: bool = False
 
     @property
     def interleave(self) -> int:
@@ -50,7 +48,6 @@ class Mmvq(Variant):
         pairs = ceil_div(self.rows, 2)
         threads = ceil_div(4 * pairs * self.split, 32) * 32
         arguments = (task.type, task.dtype.cuda, self.tokens, self.split, self.rows, self.interleave)
-        arguments += (min(16, max(1, 65536 // self.registers // threads)), self.ahead)
         kernel = Kernel("mmvq", "Mmvq", arguments, threads, 8 * self.split * self.tokens * pairs)
         blocks = ceil_div(task.rows, self.rows) * ceil_div(task.tokens, self.tokens)
         return [staging.to_q8_1(task, self.interleave), Launch(kernel, blocks, early=True)]

@@ -19,7 +19,9 @@ def q8_1_bytes(task: Task, interleave: int = 1) -> int:
 def to_q8_1(task: Task, interleave: int = 1) -> Launch:
     threads, tokens = 128, ceil_div(task.tokens, interleave) * interleave
     arguments = (task.dtype.cuda, f"DsLayout::{task.type.ds_layout}", interleave, threads)
-    return Launch(Kernel("stage_q8_1", "StageQ8_1", arguments, threads), ceil_div(4 * tokens * task.slices, threads), early=True)
+    return Launch(
+        Kernel("stage_q8_1", "StageQ8_1", arguments, threads), ceil_div(4 * tokens * task.slices, threads), early=True
+    )
 
 
 def f16_bytes(task: Task) -> int:

@@ -7,13 +7,14 @@ from typing import Self
 
 from ggufmm.cuda.kernel import Gpu, Kernel, Launch
 from ggufmm.dtypes import F32
-from ggufmm.families import staging
-from ggufmm.families.base import PROBLEM, Problem, Runner, Task, Variant
+from ggufmm.families import staging, wgmma_cost
+from ggufmm.families.base import INVARIANT_TOKENS, PROBLEM, Problem, Runner, Task, Variant
 from ggufmm.layout import SLICE_COLS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import KIB, Profile
 from ggufmm.weight_types import MANIFEST
 
 WIDTHS: list[int] = MANIFEST["wgmma_widths"]
+_BLOCKS = ((2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 2, 2))  # bands, teams and blocks per SM
 _MOST_STAGES = 16
 _BARRIER_BYTES = 2 * 16 * _MOST_STAGES + 16
 
@@ -38,28 +39,27 @@ class MmqWgmma(Variant):
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        return next(cls.candidates(task, profile))
+        return cls.ranked(task, profile)[0]
 
     @classmethod
-    def candidates(cls, task: Task, profile: Profile, count: int = 6) -> Iterator[Self]:
+    def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
+        if task.tokens > INVARIANT_TOKENS:
+            yield from cls.ranked(task, profile)[:6]
+
+    @classmethod
+    def ranked(cls, task: Task, profile: Profile) -> list[Self]:
+        """Every variant that fits, by its estimated time."""
         fewest = ceil_div(task.tokens, WIDTHS[-1])
         widths = {next(w for w in WIDTHS if w * tiles >= task.tokens) for tiles in range(fewest, 8 * fewest + 1)}
         variants = [
             cls(bands, width, teams, cluster, per_sm)
-            for width, (bands, teams, per_sm), cluster in product(sorted(widths), _BLOCKS, (1, 2, 3, 4, 8))
-            if cluster <= task.units and (per_sm == 1 or width <= 64)
+            for width, (bands, teams, per_sm), cluster in product(sorted(widths), _BLOCKS, (1, 2, 4, 8))
+            if cluster <= task.units
+            and profile.clusters[cluster - 1]
+            and (per_sm == 1 or (width <= 64 and (teams == 1 or cluster <= 2)))
         ]
-        variants.sort(key=lambda variant: variant.microseconds(task, profile))
-        yield from [variant for variant in variants if variant.fits(task, profile)][:count]
-
-    def microseconds(self, task: Task, profile: Profile) -> float:
-        blocks = self.tiles(task) * self.cluster
-        room = profile.clusters[self.cluster - 1] * self.cluster or 1
-        load = blocks / profile.sms if blocks <= room * self.per_sm and self.cluster > 2 else blocks / room
-        load = -(-load // 1)
-        steps = load * self.bands * ceil_div(task.units, self.cluster) * 16
-        ns = max(0.31 * self.tokens + 2, 28 + 0.155 * self.tokens)
-        return steps * ns / 1e3 + (self.teams * self.cluster > 1) * self.tokens * self.bands / 128 - (self.per_sm - 1) * .5
+        fitting = [variant for variant in variants if variant.fits(task, profile)]
+        return sorted(fitting, key=lambda variant: wgmma_cost.microseconds(variant, task, profile))
 
     @property
     def splits(self) -> bool:
@@ -73,11 +73,13 @@ class MmqWgmma(Variant):
     def tiles(self, task: Task) -> int:
         return ceil_div(task.strips, 4 * self.bands) * ceil_div(task.tokens, self.tokens)
 
+    def _stage_bytes(self, task: Task) -> tuple[int, int]:
+        return self.stage_slices * self.tokens * SLICE_COLS * 2, 4 * self.bands * task.type.unit_bytes
+
     def shared_bytes(self, task: Task, x_stages: int, w_stages: int) -> int:
-        x_ring = x_stages * self.stage_slices * self.tokens * SLICE_COLS * 2
-        w_ring = w_stages * 4 * self.bands * task.type.unit_bytes
+        x_bytes, w_bytes = self._stage_bytes(task)
         inbox = ceil_div(self.tokens // 8, self.cluster) * self.cluster * self.teams * 128 * self.bands * 16
-        return max(x_ring + w_ring, self.splits * inbox) + _BARRIER_BYTES
+        return max(x_stages * x_bytes + w_stages * w_bytes, self.splits * inbox) + _BARRIER_BYTES
 
     def _budget(self, profile: Profile) -> int:
         """The system takes 1 KiB for each block, and 2 KiB stay free for a kernel that converts activations."""
@@ -88,15 +90,11 @@ class MmqWgmma(Variant):
 
     def stages(self, task: Task, profile: Profile) -> tuple[int, int]:
         """The depths of the two rings. Weights come from further away, so they run twice as far ahead."""
-        x, w = 2, 2
-        while True:
-            deeper = [(x + 1, w), (x, w + 1)]
-            if 2 * x * self.stage_slices > w * UNIT_SLICES:
-                deeper.reverse()
-            fitting = [d for d in deeper if max(d) <= _MOST_STAGES and self.shared_bytes(task, *d) <= self._budget(profile)]
-            if not fitting:
-                return x, w
-            x, w = fitting[0]
+        x_bytes, w_bytes = self._stage_bytes(task)
+        room = self._budget(profile) - _BARRIER_BYTES
+        x = round(room / (x_bytes + w_bytes * 2 * self.stage_slices / UNIT_SLICES))
+        x = max(2, min(x, _MOST_STAGES, (room - 2 * w_bytes) // x_bytes))
+        return x, min(_MOST_STAGES, (room - x * x_bytes) // w_bytes)
 
     def scratch_bytes(self, task: Task) -> int:
         return staging.f16_bytes(task) if task.dtype is F32 else 0
@@ -127,6 +125,3 @@ class MmqWgmma(Variant):
                 launch(stream, args)
 
         return run
-
-
-_BLOCKS = ((2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 2, 2))

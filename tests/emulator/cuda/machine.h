@@ -12,6 +12,7 @@
 #include <memory>
 #include <vector>
 
+#define read read_memory  // POSIX has the name
 #define __device__
 #define __global__
 #define __forceinline__ inline
@@ -57,13 +58,13 @@ struct Fiber {
     void* resume[5];
     Block* block;
     unsigned thread, index;
+    int cluster_arrivals;
     bool started, done;
 };
 
 inline std::vector<std::unique_ptr<Fiber>> fibers;
 inline Fiber* self;
 inline Block* blocks;
-inline Meeting cluster;
 inline int threads, cluster_blocks;
 inline void* scheduler[5];
 inline void (*body)();
@@ -107,12 +108,12 @@ inline bool launch(void (*kernel)(), int grid, int block_threads, int cluster_si
     for (int first = 0; first < grid; first += cluster_size) {
         std::fill(shared.begin(), shared.end(), 0xff);  // NaN, should anything read before it writes
         std::vector<Block> resident(cluster_size);
-        blocks = resident.data(), cluster = {};
+        blocks = resident.data();
         for (int b = 0; b < cluster_size; ++b) blocks[b].shared = shared.data() + -size_t(shared.data()) % 1024 + b * stride;
         for (int i = 0; i < count; ++i) {
             Fiber& fiber = *fibers[i];
             fiber.block = blocks + i / threads, fiber.thread = i % threads, fiber.index = first + i / threads;
-            fiber.started = fiber.done = false;
+            fiber.started = fiber.done = false, fiber.cluster_arrivals = 0;
         }
         for (int running = count; running;) {
             const long before = progress;

@@ -48,9 +48,16 @@ inline u32 fma_bf16x2(u32 a, u32 b, u32 c) {
 
 inline u32 repeat_half(u32 pair, int which) { return (pair >> 16 * which & 0xffff) * 0x10001; }
 
+using Streamed = const u8*;
+
+template <class T>
+T read(const u8* from) {
+    if (size_t(from) % sizeof(T)) std::abort();
+    return *(const T*)from;
+}
+
 template <class T>
 void copy_async(T* to, const T* from) { *to = *from; }
-inline void copy_async_or_zero(void* to, const void* from, bool valid) { valid ? std::memcpy(to, from, 16) : std::memset(to, 0, 16); }
 inline void commit_copies() {}
 template <int PENDING>
 void await_copies() {}

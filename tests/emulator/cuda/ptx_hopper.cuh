@@ -13,7 +13,7 @@ struct Barrier {
     int bytes;
 
     void init(int count) { arrivals = pending = count, phase = bytes = 0; }
-    void arrive() { account(1, 0); }
+    void arrive_as_warp() { if (threadIdx.x % 32 == 0) account(1, 0); }
     void arrive_expecting(int count) { account(1, count); }
     void await(u32 parity) { while (phase == parity) machine::yield(); }
 
@@ -27,9 +27,10 @@ struct Barrier {
 inline size_t swizzled(size_t address) { return address ^ (address >> 3 & 0x70); }
 
 inline void fence_copy_engine() {}
+inline u64 cache_policy(bool) { return 0; }
 inline void prefetch_map(const TensorMap&) {}
 
-inline void copy_bulk(void* to, const void* from, int bytes, Barrier& landed) {
+inline void copy_bulk(void* to, const void* from, int bytes, u64, Barrier& landed) {
     if ((size_t(to) | size_t(from) | bytes) % 16) std::abort();
     std::memcpy(to, from, bytes);
     landed.account(0, -bytes);
@@ -48,11 +49,16 @@ void sync_first() { machine::self->block->first.meet(THREADS); }
 
 inline void fence_barrier_init() {}
 
-// On the GPU, threads that have exited count as arrived. In these kernels that is the last warpgroup.
-inline void sync_cluster() { machine::cluster.meet(machine::cluster_blocks * (machine::threads - 128)); }
+inline void cluster_arrive() { ++machine::self->cluster_arrivals, ++machine::progress; }
 
-inline void send_to_block(int rank, float4* to, float4 value, Barrier& landed) {
+inline void cluster_await() {
+    for (int i = 0; i < machine::cluster_blocks * machine::threads; ++i)
+        while (!machine::fibers[i]->done && machine::fibers[i]->cluster_arrivals < machine::self->cluster_arrivals) machine::yield();
+}
+
+template <class T>
+void send_to_block(int rank, T* to, T value, Barrier& landed) {
     const auto offset = machine::blocks[rank].shared - shared_memory();
-    *(float4*)((u8*)to + offset) = value;
-    ((Barrier*)((u8*)&landed + offset))->account(0, -16);
+    *(T*)((u8*)to + offset) = value;
+    ((Barrier*)((u8*)&landed + offset))->account(0, -int(sizeof value));
 }

@@ -10,7 +10,8 @@ inline void wgmma_fence() {}
 inline void wgmma_commit() {}
 inline void pin(float&) {}
 
-inline u64 wgmma_descriptor(const void* tile) { return u64(tile) >> 4; }
+using WgmmaPlace = u64;
+inline WgmmaPlace wgmma_place(const void* tile) { return u64(tile) >> 4; }
 
 template <bool BFLOAT, int COUNT>
 void wgmma(float (&sums)[COUNT], const u32 (&w)[4], u64 x) {

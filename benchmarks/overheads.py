@@ -1,0 +1,81 @@
+"""Measures what surrounds a matmul: compiling, loading, preparing, scratch memory and host time."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import cupy
+import torch
+
+import ggufmm
+from ggufmm.cli.options import CORE_TYPES
+from ggufmm.synthetic import random_weights
+
+# In a new process, once CuPy has its context: the upload of a weight, then its first matmul.
+FIRST_CALL = """
+import sys, time, cupy, numpy, ggufmm
+from ggufmm.synthetic import random_weights
+host, x = random_weights("IQ5_KS_R4", (4096, 4096)), cupy.asarray(numpy.ones((int(sys.argv[1]), 4096), "float16"))
+start = time.perf_counter()
+w = host.to("cuda")
+uploaded = time.perf_counter()
+ggufmm.matmul(x, w)
+cupy.cuda.Device().synchronize()
+print(f"first upload {uploaded - start:.3f} s, first matmul {time.perf_counter() - uploaded:.3f} s", end="")
+"""
+
+
+def first_calls() -> None:
+    for tokens in (1, 4096):
+        with tempfile.TemporaryDirectory() as cache:
+            for state in ("compiled", "cached"):
+                command = [sys.executable, "-c", FIRST_CALL, str(tokens)]
+                environment = os.environ | {"GGUFMM_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
+                print(f"{tokens} tokens, {state}:", subprocess.check_output(command, env=environment, text=True))
+
+
+def seconds_each(work: Callable[[], object], count: int, finish: bool) -> float:
+    cupy.cuda.Device().synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        work()
+    if finish:
+        cupy.cuda.Device().synchronize()
+    return (time.perf_counter() - start) / count
+
+
+def preparing(name: str, shape: tuple[int, int]) -> float:
+    """GB/s of GGUF bytes, host time included."""
+    raw = cupy.asarray(random_weights(name, shape).to_bytes())
+    return (
+        raw.size
+        / 1e9
+        / statistics.median(seconds_each(lambda: ggufmm.from_bytes(raw, name, shape), 8, True) for _ in range(5))
+    )
+
+
+def scratch_share(dtype: str, tokens: int, rows: int = 4096, cols: int = 14336) -> float:
+    scratch = ggufmm.plan("Q4_K", (rows, cols), tokens, dtype=dtype).scratch_bytes
+    return scratch / (tokens * (rows + cols) * cupy.dtype(dtype).itemsize)
+
+
+def host_time() -> None:
+    w, x = random_weights("Q4_K", (1024, 4096)).to("cuda"), cupy.ones((1, 4096), "float16")
+    dense, token = (torch.ones(rows, 4096, dtype=torch.float16, device="cuda") for rows in (1024, 1))
+    calls = {"ggufmm.matmul": lambda: ggufmm.matmul(x, w), "F.linear": lambda: torch.nn.functional.linear(token, dense)}
+    rounds = [[seconds_each(call, 200, False) for call in calls.values()] for _ in range(21)]
+    for name, times in zip(calls, zip(*rounds, strict=True), strict=True):
+        print(f"host time of {name}: {1e6 * statistics.median(times):.1f} us")
+
+
+if __name__ == "__main__":
+    first_calls()
+    for shape in ((14336, 4096), (4096, 4096)):
+        print(f"preparing {shape}, GB/s:", {name: round(preparing(name, shape)) for name in CORE_TYPES})
+    for dtype in ("float16", "float32"):
+        print(f"scratch over input and output, {dtype}:", [round(scratch_share(dtype, t), 2) for t in (1, 32, 4096)])
+    host_time()

@@ -1,0 +1,76 @@
+"""Estimates how long a variant of `mmq_wgmma` takes. Only the ranking matters."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from ggufmm.dtypes import F32
+from ggufmm.families.base import Task
+from ggufmm.layout import UNIT_COLS, UNIT_SLICES, ceil_div
+from ggufmm.profiles import Profile
+
+if TYPE_CHECKING:
+    from ggufmm.families.wgmma import MmqWgmma
+
+
+class Costs(NamedTuple):
+    """In nanoseconds. A step is one wgmma of one warpgroup."""
+
+    step: float
+    step_per_instruction: float
+    step_per_token: float
+    tensor_per_token: float
+    """A step cannot be faster than the tensor cores."""
+    team_step: float
+    """Teams repeat the work on scales and barriers."""
+    lone_step: float
+    """A warp that has its scheduler to itself stalls more."""
+    dram_byte: float
+    sm_byte: float
+    """What one SM can take in."""
+    x_latency: float
+    w_latency: float
+    """A ring hides only as much latency as it has stages."""
+    launch: float
+    cold_start: float
+    """For each round of blocks that could not start early."""
+    tile_element: float
+    """To write a tile, per 64 rows and token."""
+    split_element: float
+    cluster_block: float
+
+
+H100 = Costs(21.3, 0.702, 0.141, 0.312, 8.57, 9.48, 0.000336, 0.0113, 700, 2190, 1200, 1170, 4.26, 5.36, 13.7)
+"""Fitted to timings of the core types over many shapes and batches."""
+
+
+def microseconds(variant: "MmqWgmma", task: Task, profile: Profile, costs: Costs = H100) -> float:
+    tiles, units = variant.tiles(task), ceil_div(task.units, variant.cluster)
+    load = ceil_div(tiles, profile.clusters[variant.cluster - 1])  # blocks on the busiest SM
+    roomy = variant.per_sm > 1 and tiles * variant.cluster <= profile.sms
+    if roomy and task.dtype is F32 and (variant.teams > 1 or task.cols > 4096):
+        load = 2  # a conversion that takes long, or lacks registers, makes these blocks crowd on the other SMs
+    together = min(load, variant.per_sm)
+    rounds = ceil_div(load, together)
+
+    step = costs.step + costs.step_per_instruction * task.type.decode_cost + costs.step_per_token * variant.tokens
+    step += costs.team_step * (variant.teams > 1)
+    step += costs.lone_step * (variant.bands * variant.teams * together == 1)
+    arithmetic = load * variant.bands * units * 16 * _larger(step, costs.tensor_per_token * variant.tokens)
+
+    block_bytes = units * (4 * variant.bands * task.type.unit_bytes + 2 * UNIT_COLS * variant.tokens)
+    dram, intake = task.strips * task.units * task.type.unit_bytes * costs.dram_byte, load * block_bytes * costs.sm_byte
+    x_stages, w_stages = variant.stages(task, profile)
+    waiting = (
+        rounds
+        * units
+        * max(costs.x_latency * UNIT_SLICES / variant.stage_slices / x_stages, costs.w_latency / w_stages)
+    )
+
+    ending = variant.bands * variant.tokens * (costs.tile_element + costs.split_element * variant.splits)
+    cold_starts = (rounds if variant.splits else 1) - roomy
+    fixed = costs.launch + costs.cold_start * cold_starts + load * (ending + costs.cluster_block * variant.cluster)
+    return (_larger(arithmetic, dram, intake, waiting) + fixed) / 1e3
+
+
+def _larger(*times: float) -> float:
+    """A soft maximum: things that take about as long do not overlap perfectly."""
+    return float(sum(time**8 for time in times) ** (1 / 8))

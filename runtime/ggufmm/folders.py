@@ -1,0 +1,29 @@
+"""Where ggufmm keeps files, and how it writes them."""
+
+import os
+import secrets
+from pathlib import Path
+
+
+def _folder(variable: str, xdg_variable: str, xdg_default: str) -> Path:
+    default = Path(os.environ.get(xdg_variable) or xdg_default, "ggufmm")
+    return Path(os.environ.get(variable) or default).expanduser()
+
+
+def cache_folder() -> Path:
+    return _folder("GGUFMM_CACHE_DIR", "XDG_CACHE_HOME", "~/.cache")
+
+
+def tuning_folder() -> Path:
+    return _folder("GGUFMM_TUNING_DIR", "XDG_CONFIG_HOME", "~/.config")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Other processes see the file whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(8)}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Measured exceptions to dispatch's rules."""

@@ -1,0 +1,58 @@
+"""The disk cache of compiled kernels."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+
+from ggufmm.cuda.cache import cached
+from ggufmm.families.conversions import IDLE
+
+IMAGE = bytes(range(256)) * 4096
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("GGUFMM_CACHE_DIR", str(tmp_path))
+    return tmp_path / "kernels"
+
+
+def test_an_entry_is_built_once_for_each_key():
+    assert [cached(key, lambda image=image: image) for key, image in [("a", b"1"), ("b", b"2"), ("a", b"3")]] == [
+        b"1",
+        b"2",
+        b"1",
+    ]
+
+
+@pytest.mark.parametrize("kept", [0, 10, 1000])
+def test_a_damaged_entry_is_rebuilt(folder, kept):
+    cached("a", lambda: IMAGE)
+    (entry,) = folder.iterdir()
+    entry.write_bytes(entry.read_bytes()[:kept])
+    assert cached("a", lambda: b"again") == b"again"
+    assert cached("a", lambda: b"never") == b"again"
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(folder):
+    folder.write_text("a file in the folder's place")
+    assert cached("a", lambda: IMAGE) == IMAGE
+
+
+def _all_entries_are_whole(_):
+    return all(cached(str(key), lambda: IMAGE) == IMAGE for key in range(30))
+
+
+def test_processes_may_race(folder):
+    with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
+        assert all(pool.map(_all_entries_are_whole, range(4)))
+    assert len(list(folder.iterdir())) == 30
+
+
+def test_the_key_covers_the_target_and_the_headers(folder, monkeypatch):
+    compiler = pytest.importorskip("ggufmm.cuda.compiler", reason="needs cuda-bindings")
+    for target in ("sm_80", "sm_86", "sm_80"):
+        compiler.image_of(IDLE.kernel, target)
+    monkeypatch.setitem(compiler._shipped(), "ptx.cuh", compiler._shipped()["ptx.cuh"] + "// changed\n")
+    compiler.image_of(IDLE.kernel, "sm_80")
+    assert len(list(folder.iterdir())) == 3

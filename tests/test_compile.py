@@ -1,0 +1,53 @@
+"""NVRTC compiles the kernels for every architecture, which needs no GPU."""
+
+import re
+
+import pytest
+
+import ggufmm
+from ggufmm.dtypes import BF16, F16, F32
+from ggufmm.families import FAMILIES, conversions
+from ggufmm.families.base import Task
+from ggufmm.profiles import PROFILES, find_profile
+from tests.support import every_type
+
+compiler = pytest.importorskip("ggufmm.cuda.compiler", reason="needs cuda-bindings")
+
+
+def _compile(launches, profile):
+    """The compiler's logs."""
+    try:
+        target = compiler.target_for(profile.capability, native=True)
+    except ggufmm.GpuError as error:
+        pytest.skip(str(error))
+    assert target.rstrip("a") == profile.arch
+    logs = [compiler.compile_kernel(kernel, target)[1] for kernel in {launch.kernel for launch in launches}]
+    assert logs
+    for log in logs:
+        assert not re.search("warning|Performance Loss", log), log
+    return logs
+
+
+def _launches(task, profile):
+    able = [family for family in FAMILIES.values() if not family.obstacle(task, profile)]
+    return [launch for family in able for launch in family.choose(task, profile).launches(task, profile)]
+
+
+@pytest.mark.parametrize("profile", PROFILES, ids=lambda profile: profile.arch)
+@pytest.mark.parametrize(
+    ("name", "tokens", "dtype"),
+    [("IQ4_KS_R4", 3, F16), ("Q4_K", 512, BF16), ("Q6_K", 40, F32)],
+    ids=["few", "many", "some"],
+)
+def test_every_family_compiles(profile, name, tokens, dtype):
+    found = ggufmm.TYPES[name]
+    weights = [conversions.rearrange(found, direction, 1, 16) for direction in ("prepare", "restore")]
+    weights += [conversions.dequantize(found, dtype, 16, 256), conversions.IDLE]
+    _compile([*weights, *_launches(Task(found, 4096, 4096, tokens, dtype), profile)], profile)
+
+
+@every_type
+def test_every_type_keeps_wgmma_asynchronous(name):
+    profile = find_profile(90)
+    tasks = [Task(ggufmm.TYPES[name], 4096, 4096, tokens, F16) for tokens in (32, 4096)]
+    _compile([FAMILIES["mmq_wgmma"].choose(task, profile).launches(task, profile)[0] for task in tasks], profile)
