@@ -10,6 +10,8 @@ from dataclasses import dataclass
 INDICES = {
     "b": "i // 32",  # which 32 of the block
     "g": "i // 16",  # which 16
+    "o": "i // 8",  # which 8
+    "e": "i % 8",  # position within its 8
     "j": "i % 32",  # position within its 32
     "c": "i % 32 // 4",  # which 4 of its 32
 }
@@ -65,6 +67,11 @@ def one256(field: str) -> Bits:
 def nib_r4(field: str) -> Bits:
     """64 bytes hold 32 columns of four rows; a word holds 2 x 4 adjacent columns of one row."""
     return bits(field, "64 * b + 32 * (c % 2) + 16 * (c // 4) + 4 * r + i % 4", "4 * (c // 2 % 2)", 4)
+
+
+def two_r4(field: str) -> Bits:
+    """32 bytes hold 32 columns of four rows; a word holds 4 x 4 adjacent columns of one row."""
+    return bits(field, "32 * b + 16 * (c // 4) + 4 * r + i % 4", "2 * (c % 4)", 2)
 
 
 def fifth_r4(field: str) -> Bits:

@@ -1,8 +1,6 @@
 """The one statement of a weight type, from which all of its code is generated."""
 
 import json
-import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -20,7 +18,7 @@ class Declaration:
     """A type whose elements are `header * scale * (q + shift) - min`.
 
     `scale`, `min` and `shift` are formulas over the names in `per_block` and `per_group`. They
-    read the same in Python and in C++, and may call `f16` and `signed8` on a number's bits.
+    read the same in Python and in C++, and may call `f16`, `signed8` and what `formulas.cuh` has.
     """
 
     name: str
@@ -29,21 +27,23 @@ class Declaration:
     block_size: int
     fields: Mapping[str, int]
     """The block's fields in order, with their sizes in bytes. In a pack, those of all its rows."""
-    header: Literal["f32"] | None = None
+    header: Literal["f16", "f32"] | None = None
     """The float that starts each row."""
+    gain: float = 1.0
+    """Multiplies the header."""
     pack_rows: int = 1
     """Rows whose blocks are interleaved."""
     group_size: Literal[16, 32] = 32
     """Elements that share `scale`, `min` and `shift`."""
     codes: Codes
     per_block: Mapping[str, Bits] = field(default_factory=dict)
-    """Numbers that 256 elements share."""
-    per_group: Mapping[str, Bits]
+    """Numbers that a block of 64 elements or more shares."""
+    per_group: Mapping[str, Bits] = field(default_factory=dict)
     scale: str
     min: str | None = None
     shift: str | None = None
-    ds_layout: Literal["D4", "DS4"] = "D4"
-    """What accompanies q8_1 activations: a scale per 32 values, or a scale and a sum."""
+    ds_layout: Literal["D4", "DS4", "D2S6"] | None = "D4"
+    """What goes with q8_1 activations: scales, or also sums of 32 or of 16. None if q is not an integer."""
 
     @property
     def offsets(self) -> dict[str, int]:
@@ -59,12 +59,7 @@ class Declaration:
 
     @property
     def header_bytes(self) -> int:
-        return 4 if self.header else 0
-
-    @property
-    def alignment(self) -> int:
-        """The widest access, up to 16 bytes, that suits every block of a tensor."""
-        return math.gcd(self.pack_block_bytes, self.header_bytes * self.pack_rows, 16)
+        return {None: 0, "f16": 2, "f32": 4}[self.header]
 
     @property
     def block_bits(self) -> int:
@@ -75,17 +70,12 @@ class Declaration:
         return sum(map(width_of, self.per_group.values()))
 
     @property
-    def half_floats(self) -> list[str]:
-        """The names of the numbers that are half floats."""
-        return re.findall(r"f16\((\w+)\)", f"{self.scale} {self.min}")
-
-    @property
     def slice_bytes(self) -> int:
         """Prepared bytes for the codes of 16 rows by 64 columns."""
-        return 16 * 64 * width_of(self.codes.code) // 8
+        return self.codes.slice_bytes(self.block_size)
 
     @property
     def unit_bytes(self) -> int:
         """Prepared bytes for 16 rows by 256 columns. The generated source asserts this figure."""
-        scale_bits = self.block_bits + 256 // self.group_size * self.group_bits
+        scale_bits = 256 // self.block_size * self.block_bits + 256 // self.group_size * self.group_bits
         return 16 * scale_bits // 8 + 4 * self.slice_bytes

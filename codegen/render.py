@@ -10,6 +10,8 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from codegen import analysis
 from codegen.bits import INDICES, Bits, Piece, width_of
+from codegen.codes import TABLES, Grid
+from codegen.codes.base import words_of
 from codegen.declaration import GGML_IDS, Declaration
 
 TEMPLATES = Path(__file__).with_name("templates")
@@ -22,7 +24,11 @@ def _python(formula: str) -> str:
 
 
 def _cuda(formula: str) -> str:
-    return _python(formula).replace("//", "/")
+    return re.sub(r"\b[0-9]+\.[0-9]+", r"\g<0>f", _python(formula).replace("//", "/"))
+
+
+def _hex(words: Iterable[int]) -> str:
+    return ", ".join(f"0x{word:08x}" for word in words)
 
 
 def _byte(piece: Piece, declared: Declaration) -> str:
@@ -50,16 +56,17 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(python=_python, cuda=_cuda, byte=_byte, indices=_indices, width=width_of)
-    environment.globals.update(peak_scale=analysis.peak_scale, wgmma_widths=WGMMA_WIDTHS)
+    environment.filters.update(python=_python, cuda=_cuda, byte=_byte, indices=_indices, width=width_of, hex=_hex)
+    environment.globals.update(peak_scale=analysis.peak_scale, wgmma_widths=WGMMA_WIDTHS, level_words=words_of(TABLES["levels_4bit"]))
     return environment
 
 
 def _manifest_row(declared: Declaration) -> dict[str, object]:
-    copied = "name id lineage block_size block_bytes header_bytes pack_rows group_size ds_layout unit_bytes slice_bytes"
+    copied = "name id lineage block_size block_bytes header_bytes gain pack_rows group_size ds_layout unit_bytes slice_bytes"
     mask, values = analysis.pinned_bits(declared)
     return {key: getattr(declared, key) for key in copied.split()} | {
         "decoder": declared.codes.template,
+        "table_bytes": declared.codes.table_bytes,
         "decode_cost": declared.codes.instructions + 3 * bool(declared.min) + bool(declared.shift),
         "pinned_mask": mask.to_bytes(declared.pack_block_bytes, "little").rstrip(b"\0").hex(),
         "pinned_values": values.to_bytes(declared.pack_block_bytes, "little").rstrip(b"\0").hex(),
@@ -83,7 +90,11 @@ def render(declarations: Iterable[Declaration]) -> dict[str, str]:
         analysis.check(declared)
         for suffix in ("cu", "py"):
             files[f"{declared.name.lower()}.{suffix}"] = expand(f"instance/type.{suffix}.jinja", type=declared)
+        if isinstance(declared.codes, Grid):
+            files[f"{declared.codes.table}.cuh"] = expand("instance/grid.cu.jinja", codes=declared.codes)
         rows.append(_manifest_row(declared))
     manifest = {"banner": f"{BANNER}. Do not edit.", "wgmma_widths": WGMMA_WIDTHS, "types": rows, "ggml_ids": GGML_IDS}
     files["manifest.json"] = json.dumps(manifest, indent=1) + "\n"
+    tables = (f"{json.dumps(name)}: {json.dumps(table, separators=(',', ':'))}" for name, table in TABLES.items())
+    files["tables.json"] = f'{{"banner": "{BANNER}. Do not edit.",\n' + ",\n".join(tables) + "}\n"
     return files

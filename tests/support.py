@@ -1,5 +1,6 @@
 """What the tests share."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from ggufmm.families import FAMILIES
 from ggufmm.families.base import Task
 
 GOLDEN = Path(__file__).with_name("golden")
+GAINS = {"IQ2_KT": 1.05, "IQ3_KT": 1.01}
 
 every_type = pytest.mark.parametrize("name", ggufmm.TYPES)
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -22,7 +24,13 @@ def golden(name, suffix=""):
     """A host tensor from upstream's quantizer, or of random bits for "_bits", and its values."""
     data = np.load(GOLDEN / f"{name}.npz")
     values = data["values" + suffix]
-    return ggufmm.from_bytes(data["raw" + suffix], name, values.shape), values
+    w = ggufmm.from_bytes(data["raw" + suffix], name, values.shape)
+    if name in GAINS:
+        # The golden values lack the gain. Without it the reference must equal them, and with it be one rounding away.
+        np.testing.assert_array_equal(reference.dequantize(w.to_bytes(), replace(w.type, gain=1), w.shape[1]), values)
+        np.testing.assert_allclose(ggufmm.dequantize(w), values.astype(np.float64) * GAINS[name], rtol=3e-7)
+        values = ggufmm.dequantize(w)
+    return w, values
 
 
 def activations(shape, dtype="float32", seed=1):
@@ -34,7 +42,7 @@ def assert_meets_contract(y, x, w, family, bias=None):
     assert (y.shape, y.dtype) == ((*x.shape[:-1], w.shape[0]), x.dtype)
     int8 = FAMILIES[family].int8
     seen = reference.round_to_q8_1(x) if int8 else x
-    exact = reference.matmul(seen.reshape(-1, w.shape[1]), w.to_bytes(), w.type).reshape(y.shape)
+    exact = reference.matmul(seen.reshape(-1, w.shape[1]), w.to_bytes(), w.type).reshape(y.shape) * w.scales[0]
     if bias is not None:
         exact += bias.astype(np.float64)
     error = reference.relative_error(y, exact)
@@ -53,7 +61,7 @@ class Device:
 
     def put(self, value):
         if isinstance(value, ggufmm.QuantizedTensor):
-            return ggufmm.from_bytes(self.put(value.to_bytes()), value.type, value.shape)
+            return ggufmm.from_bytes(self.put(value.to_bytes()), value.type, value.shape, value.scales)
         return None if value is None else self.library.upload(np.array(value, order="C"))
 
     def get(self, array):

@@ -62,7 +62,7 @@ def test_orphans_show_in_the_diff_and_only_generated_ones_are_removed(rendered, 
 
 
 def test_a_declaration_that_would_lose_bits_is_refused():
-    with pytest.raises(ValueError, match=r"Q5_K: 256 bits are not declared exactly once.*byte 16"):
+    with pytest.raises(ValueError, match=r"Q5_K: 256 bits are undeclared.*byte 16"):
         render([replace(Q5_K, codes=Linear(nib32("qs")))])
 
 

@@ -41,7 +41,7 @@ def _launches(task, profile):
 )
 def test_every_family_compiles(profile, name, tokens, dtype):
     found = ggufmm.TYPES[name]
-    weights = [conversions.rearrange(found, direction, 1, 16) for direction in ("prepare", "restore")]
+    weights = [conversions.rearrange(found, direction, 1, 16, 256) for direction in ("prepare", "restore")]
     weights += [conversions.dequantize(found, dtype, 16, 256), conversions.IDLE]
     _compile([*weights, *_launches(Task(found, 4096, 4096, tokens, dtype), profile)], profile)
 

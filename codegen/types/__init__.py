@@ -1,11 +1,12 @@
 """The built-in weight types. Every declaration in this package's modules is one."""
 
-from codegen.declaration import Declaration
-from codegen.types import ik_levels, k_quants, small_blocks
+import importlib
+import pkgutil
 
-DECLARATIONS = [
-    value
-    for module in (small_blocks, k_quants, ik_levels)
-    for value in vars(module).values()
-    if isinstance(value, Declaration)
-]
+from codegen.declaration import Declaration
+
+_MODULES = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+DECLARATIONS = sorted(
+    (value for module in _MODULES for value in vars(module).values() if isinstance(value, Declaration)),
+    key=lambda declared: declared.id,
+)

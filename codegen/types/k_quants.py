@@ -6,6 +6,34 @@ from codegen.bits import bits, half, nib32, nib64, one256, two128
 from codegen.codes import Levels, Linear
 from codegen.declaration import Declaration
 
+Q2_K = Declaration(
+    name="Q2_K",
+    id=10,
+    lineage="both",
+    block_size=256,
+    fields={"sc": 16, "qs": 64, "d": 2, "dmin": 2},
+    group_size=16,
+    codes=Linear(two128("qs")),
+    per_block={"d": half("d"), "dmin": half("dmin")},
+    per_group={"s": bits("sc", "g", "0", 4), "m": bits("sc", "g", "4", 4)},
+    scale="f16(d) * s",
+    min="f16(dmin) * m",
+    ds_layout="D2S6",
+)
+
+Q3_K = Declaration(
+    name="Q3_K",
+    id=11,
+    lineage="both",
+    block_size=256,
+    fields={"qh": 32, "qs": 64, "sc": 12, "d": 2},
+    group_size=16,
+    codes=Linear(two128("qs") + one256("qh"), zero=4),
+    per_block={"d": half("d")},
+    per_group={"s": bits("sc", "g % 8", "4 * (g // 8)", 4) + bits("sc", "8 + g % 4", "2 * (g // 4)", 2)},
+    scale="f16(d) * (s - 32)",
+)
+
 Q4_K = Declaration(
     name="Q4_K",
     id=12,

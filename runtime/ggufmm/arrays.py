@@ -1,6 +1,7 @@
 """What ggufmm needs of a library of GPU arrays, and which library an array belongs to."""
 
 import functools
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from itertools import pairwise
@@ -66,14 +67,17 @@ def device_name(array: Array) -> str:
     return f"cuda:{library.device_of(array)}" if library else "cpu"
 
 
-def scratch_like(library: Library, array: Array) -> Array:
-    """Contiguous scratch of the same shape and dtype."""
-    return library.scratch(array.size * array.dtype.itemsize).view(array.dtype).reshape(array.shape)
+def scratch_array(library: Library, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return library.scratch(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape)
 
 
-def contiguous_copy(library: Library, array: Array) -> Array:
-    copy = scratch_like(library, array)
-    copy[...] = array
+def contiguous_copy(library: Library, array: Array, width: int = 0) -> Array:
+    """In scratch, with zeros to bring its last axis up to `width`."""
+    used = array.shape[-1]
+    copy = scratch_array(library, (*array.shape[:-1], max(used, width)), array.dtype)
+    copy[..., :used] = array
+    if width > used:
+        copy[..., used:] = 0
     return copy
 
 

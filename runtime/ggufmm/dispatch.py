@@ -7,6 +7,9 @@ from ggufmm.dtypes import find_dtype
 from ggufmm.errors import InputError
 from ggufmm.families import FAMILIES
 from ggufmm.families.base import Task, Variant
+from ggufmm.families.blas import DequantBlas
+from ggufmm.families.few import MmqFew
+from ggufmm.layout import padded_cols
 from ggufmm.profiles import Profile, find_profile, parse_arch
 from ggufmm.tuning.selection import winner
 from ggufmm.tuning.store import tables_for
@@ -38,6 +41,9 @@ def _by_rule(task: Task, profile: Profile) -> tuple[Variant, str]:
             break
         first = rule.tokens + 1
     span = f"to {rule.tokens}" if rule.tokens else "or more"
+    if obstacle := FAMILIES[rule.family].obstacle(task, profile):
+        family = MmqFew if task.tokens <= 32 and not MmqFew.obstacle(task, profile) else DequantBlas
+        return family.choose(task, profile), f"the rule's {rule.family} {obstacle}"
     return FAMILIES[rule.family].choose(task, profile), f"the rule for {first} {span} tokens ({rule.source})"
 
 
@@ -85,4 +91,4 @@ def plan(
     else:
         library = cupy_library()
         profile = library.gpu(library.current_device()).profile
-    return choose(Task(weight_type, *shape, tokens, find_dtype(dtype)), profile, kernel)
+    return choose(Task(weight_type, shape[0], padded_cols(shape[1]), tokens, find_dtype(dtype)), profile, kernel)

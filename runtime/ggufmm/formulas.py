@@ -1,11 +1,21 @@
 """What the generated NumPy decoders are written in."""
 
+import json
+from importlib.resources import files
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-__all__ = ["Blocks", "Groups", "Ints", "f16", "signed8", "table", "when"]
+__all__ = [
+    "TABLES", "Blocks", "Groups", "Ints", "e4m3", "e8m0", "f16", "level_4bit", "pm", "sign_of", "signed8", "trellis",
+    "ue4m3", "when",
+]  # fmt: skip
+
+_TABLES = json.loads((files("ggufmm.kernels") / "tables.json").read_text())
+TABLES = {name: np.array(table) for name, table in _TABLES.items() if name != "banner"}
+_TRELLIS_FACTORS = np.array([pow(0xCBAC1FED, steps, 2**32) for steps in range(1, 9)])
 
 Ints = NDArray[np.int64]
 when = np.where
@@ -39,5 +49,34 @@ def signed8(byte: Ints) -> Ints:
     return byte - 2 * (byte & 0x80)
 
 
-def table(*entries: int) -> Ints:
-    return np.array(entries)
+def pm(sign_bit: Ints) -> Ints:
+    return 1 - 2 * sign_bit
+
+
+def e8m0(byte: Ints) -> NDArray[np.float64]:
+    return np.exp2(byte - 128.0)
+
+
+def e4m3(byte: Ints) -> NDArray[np.float64]:
+    return byte.astype(np.uint8).view(ml_dtypes.float8_e4m3fn).astype(np.float64)
+
+
+def ue4m3(byte: Ints) -> NDArray[np.float64]:
+    """Without a sign, and with zero for NaN."""
+    return np.where(byte == 0x7F, 0, f16((byte & 0x7F) << 7) * 256)
+
+
+def level_4bit(code: Ints) -> Ints:
+    return np.asarray(TABLES["levels_4bit"][code])
+
+
+def sign_of(signs: Ints, count: int, element: Ints) -> Ints:
+    """An element's sign bit, where its run has one for all, one for each, or seven and their parity."""
+    if count == 7:
+        signs = signs | (np.bitwise_count(signs) % 2).astype(np.int64) << 7
+    return signs if count == 1 else signs >> element & 1
+
+
+def trellis(seed: Ints, element: Ints) -> Ints:
+    state = (seed + 4096) * _TRELLIS_FACTORS[element]
+    return np.asarray(sum(state >> shift & 0x3F for shift in (0, 8, 16, 24)) - 126)

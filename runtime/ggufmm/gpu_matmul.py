@@ -3,7 +3,7 @@
 import functools
 from typing import cast
 
-from ggufmm.arrays import Array, Library, contiguous_copy, library_of, row_stride, scratch_like
+from ggufmm.arrays import Array, Library, contiguous_copy, library_of, row_stride, scratch_array
 from ggufmm.cuda.kernel import Gpu
 from ggufmm.dispatch import choose
 from ggufmm.dtypes import Dtype
@@ -26,6 +26,7 @@ def _runner(
 def matmul(
     x: Array,
     w: Prepared,
+    scale: float,
     bias: Array | None,
     out: Array | None,
     shape: tuple[int, ...],
@@ -35,15 +36,15 @@ def matmul(
     library = cast("Library", library_of(x))
     if library.current_device() != w.device:
         with library.on(w.device):
-            return matmul(x, w, bias, out, shape, dtype, kernel)
-    tokens = x.size // w.cols
+            return matmul(x, w, scale, bias, out, shape, dtype, kernel)
+    tokens = x.size // x.shape[-1]
     if not tokens:
         return library.empty(shape, dtype.numpy) if out is None else out
     run, scratch_bytes = _runner(library.gpu(w.device), w.type, w.rows, w.cols, tokens, dtype, kernel)
 
     x_pointer, x_stride = library.pointer(x), row_stride(x)
-    if x_stride is None or (x_pointer | x_stride) % _VECTOR_BYTES:
-        x = contiguous_copy(library, x)
+    if x_stride is None or (x_pointer | x_stride) % _VECTOR_BYTES or x.shape[-1] != w.cols:
+        x = contiguous_copy(library, x, w.cols)
         x_pointer, x_stride = library.pointer(x), w.cols * dtype.size
     if bias is not None and not bias.flags.c_contiguous:
         bias = contiguous_copy(library, bias)
@@ -60,7 +61,7 @@ def matmul(
         ):
             y, y_stride = out, stride
         else:
-            y = scratch_like(library, out)
+            y = scratch_array(library, shape, dtype.numpy)
 
     scratch = library.scratch(scratch_bytes) if scratch_bytes else None
     problem = Problem(
@@ -76,6 +77,7 @@ def matmul(
         y_stride // dtype.size,
         tokens,
         bias_size == 4,
+        scale,
     )
     run(library.stream(), problem)
     if y is not out:

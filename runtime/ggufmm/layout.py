@@ -13,6 +13,11 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def padded_cols(cols: int) -> int:
+    """Kernels move activations and dense rows eight elements at a time. Only a type without blocks needs padding."""
+    return ceil_div(cols, 8) * 8
+
+
 def _unused_bytes(weight_type: WeightType, cols: int) -> int:
     """What the last unit of a strip saves by leaving out its empty slices."""
     return -ceil_div(cols, SLICE_COLS) % UNIT_SLICES * weight_type.slice_bytes

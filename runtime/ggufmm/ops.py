@@ -1,10 +1,11 @@
 """The public operations: they check their arguments, and run on the CPU reference or on the GPU."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ggufmm import gpu_matmul, reference
 from ggufmm.arrays import Array, device_name, library_of
-from ggufmm.dtypes import F32, find_dtype
+from ggufmm.dtypes import F32, Dtype, find_dtype
 from ggufmm.errors import InputError
 from ggufmm.families.base import Variant
 from ggufmm.prepared import Prepared
@@ -29,6 +30,12 @@ def _check_device(name: str, array: Array, w: QuantizedTensor) -> None:
             f"{name} is on {device} but the weights are on {w.device}: move one, with w.to({device!r}), "
             "cupy.asarray or cupy.asnumpy"
         )
+
+
+def _scaled(values: NDArray[np.float32], w: QuantizedTensor, dtype: Dtype) -> Array:
+    by_matrix = values.reshape(len(w.scales), -1)
+    by_matrix *= np.array(w.scales, np.float32)[:, None]
+    return by_matrix.astype(dtype.numpy, copy=False)
 
 
 def matmul(
@@ -58,10 +65,10 @@ def matmul(
             raise InputError(f"out must be {shape} in {x.dtype}, not {out.shape} in {out.dtype}")
 
     if isinstance(w._data, Prepared):
-        return gpu_matmul.matmul(x, w._data, bias, out, shape, dtype, kernel)
+        return gpu_matmul.matmul(x, w._data, w.scales[0], bias, out, shape, dtype, kernel)
     if kernel is not None:
         raise InputError(f"kernel={kernel!r} needs a GPU, but the weights are on the CPU: use w.to('cuda')")
-    y = reference.matmul(x.reshape(-1, cols), w._data, w.type)
+    y = reference.matmul(x.reshape(-1, cols), w._data, w.type) * w.scales[0]
     out = np.empty(shape, x.dtype) if out is None else out
     out[...] = (y if bias is None else y + bias.astype(np.float64)).reshape(shape)
     return out
@@ -72,8 +79,8 @@ def dequantize(w: QuantizedTensor, dtype: object = "float32") -> Array:
     _check_tensor(w)
     wanted = find_dtype(dtype)
     if isinstance(w._data, Prepared):
-        return w._data.dequantize(w._data.library, w.shape, wanted)
-    return reference.dequantize(w._data, w.type, w.shape[-1]).astype(wanted.numpy, copy=False).reshape(w.shape)
+        return w._data.dequantize(w._data.library, w.shape, wanted, w.scales)
+    return _scaled(reference.dequantize(w._data, w.type, w.shape[-1]), w, wanted).reshape(w.shape)
 
 
 def get_rows(w: QuantizedTensor, ids: Array, dtype: object = "float32") -> Array:
@@ -87,7 +94,7 @@ def get_rows(w: QuantizedTensor, ids: Array, dtype: object = "float32") -> Array
     if ids.dtype not in (np.int32, np.int64):
         raise InputError(f"ids must be int32 or int64, not {ids.dtype}: convert them with .astype()")
     if isinstance(w._data, Prepared):
-        return w._data.dequantize(library_of(ids) or w._data.library, shape, wanted, ids)
+        return w._data.dequantize(library_of(ids) or w._data.library, shape, wanted, w.scales, ids)
     if (outside := ids[(ids < 0) | (ids >= rows)]).size:
         raise InputError(f"ids must lie between 0 and {rows - 1}, but one is {outside[0]}")
-    return reference.get_rows(w._data, w.type, cols, ids.reshape(-1)).astype(wanted.numpy, copy=False).reshape(shape)
+    return _scaled(reference.get_rows(w._data, w.type, cols, ids.reshape(-1)), w, wanted).reshape(shape)

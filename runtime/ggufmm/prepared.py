@@ -11,6 +11,8 @@ from ggufmm.dtypes import Dtype
 from ggufmm.families import conversions
 from ggufmm.weight_types import WeightType
 
+_BYTES = np.dtype(np.uint8)
+
 
 class Prepared:
     """A stack of matrices of one type. Every method runs on the weights' device."""
@@ -19,47 +21,46 @@ class Prepared:
         self.library, self.type = library, weight_type
         self.device = library.device_of(raw)
         self.matrices = math.prod(shape[:-2])
-        self.rows, self.cols = (1, *shape)[-2:]
+        self.rows, self._stored_cols = (1, *shape)[-2:]
+        self.cols = layout.padded_cols(self._stored_cols)
         self.strip_bytes = layout.strip_bytes(weight_type, self.cols)
         with library.on(self.device):
-            size = layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols)
-            self.storage = library.empty((size,), np.dtype(np.uint8))
+            self.storage = library.empty((layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols),), _BYTES)
             self.pointer = library.pointer(self.storage)
             if not raw.flags.c_contiguous or library.pointer(raw) % 16:
                 raw = contiguous_copy(library, raw)
             self._rearrange("prepare", raw)
             # A matmul fetches weights before its predecessor has finished, so that must not be their writer.
-            self._launch(conversions.IDLE, b"\0")
+            self._launch(library, conversions.IDLE, b"\0")
 
     def restore(self) -> Array:
         """The GGUF bytes, on the GPU."""
         with self.library.on(self.device):
-            raw = self.library.empty((self.matrices * self.rows * self.type.row_bytes(self.cols),), np.dtype(np.uint8))
+            raw = self.library.empty((self.matrices * self.rows * self.type.row_bytes(self._stored_cols),), _BYTES)
             self._rearrange("restore", raw)
             return raw
 
-    def dequantize(self, library: Library, shape: tuple[int, ...], dtype: Dtype, ids: Array | None = None) -> Array:
-        """All rows, or those that `ids` names, as an array of `shape`."""
+    def dequantize(
+        self, library: Library, shape: tuple[int, ...], dtype: Dtype, scales: list[float], ids: Array | None = None
+    ) -> Array:
+        """All rows, or those that `ids` names, as an array of `shape`. There is one scale, or one for each matrix."""
         with library.on(self.device):
-            out, rows = library.empty(shape, dtype.numpy), math.prod(shape[:-1])
+            out, rows = library.empty((*shape[:-1], self.cols), dtype.numpy), math.prod(shape[:-1]) // len(scales)
             if ids is not None and not ids.flags.c_contiguous:
                 ids = contiguous_copy(library, ids)
             id_pointer, id_bytes = (0, 0) if ids is None else (library.pointer(ids), ids.dtype.itemsize)
-            if rows:
-                args = conversions.DEQUANTIZE_ARGS.pack(
-                    *self._weights(), library.pointer(out), id_pointer, rows, id_bytes
-                )
+            for matrix, scale in enumerate(scales if rows else []):
+                start = self.pointer + matrix * layout.ceil_div(self.rows, layout.STRIP_ROWS) * self.strip_bytes
+                to = library.pointer(out) + matrix * rows * self.cols * dtype.size
+                args = (start, self.strip_bytes, self.rows, self.cols, to, id_pointer, rows, id_bytes, scale)
                 launch = conversions.dequantize(self.type, dtype, rows, self.cols)
-                library.gpu(self.device).bind(launch)(library.stream(), args)
-            return out
-
-    def _weights(self) -> tuple[int, int, int, int]:
-        return self.pointer, self.strip_bytes, self.rows, self.cols
+                self._launch(library, launch, conversions.DEQUANTIZE_ARGS.pack(*args))
+            return out if self.cols == shape[-1] else out[..., : shape[-1]].copy()
 
     def _rearrange(self, direction: str, raw: Array) -> None:
-        launch = conversions.rearrange(self.type, direction, self.matrices, self.rows)
-        args = conversions.REARRANGE_ARGS.pack(*self._weights(), self.library.pointer(raw))
-        self._launch(launch, args)
+        args = (self.pointer, self.strip_bytes, self.rows, self._stored_cols, self.library.pointer(raw))
+        launch = conversions.rearrange(self.type, direction, self.matrices, self.rows, self._stored_cols)
+        self._launch(self.library, launch, conversions.REARRANGE_ARGS.pack(*args))
 
-    def _launch(self, launch: Launch, args: bytes) -> None:
-        self.library.gpu(self.device).bind(launch)(self.library.stream(), args)
+    def _launch(self, library: Library, launch: Launch, args: bytes) -> None:
+        library.gpu(self.device).bind(launch)(library.stream(), args)

@@ -24,7 +24,7 @@ def _decode(packs: NDArray[np.uint8], weight_type: WeightType) -> NDArray[np.flo
     headers, body = np.hsplit(packs, [rows * weight_type.header_bytes])
     blocks = Blocks(body.reshape(-1, rows * weight_type.block_bytes))
     # Axes: pack, block, row of the pack, group, element.
-    i = np.arange(weight_type.block_size).reshape(-1, weight_type.group_size)
+    i = np.arange(weight_type.block_size).reshape(-1, min(weight_type.group_size, weight_type.block_size))
     r = np.arange(rows).reshape(-1, 1, 1)
 
     def by_pack(values: Any) -> NDArray[np.float32]:
@@ -34,7 +34,8 @@ def _decode(packs: NDArray[np.uint8], weight_type: WeightType) -> NDArray[np.flo
     groups = decoder.groups(blocks, i[:, :1], r)
     scale = by_pack(groups.scale)
     if weight_type.header_bytes:
-        scale = scale * headers.copy().view(f"<f{weight_type.header_bytes}").reshape(-1, 1, rows, 1, 1)
+        header = headers.copy().view(f"<f{weight_type.header_bytes}") * np.float32(weight_type.gain)
+        scale = scale * header.reshape(-1, 1, rows, 1, 1)
     values = scale * by_pack(decoder.integers(blocks, i, r) + groups.shift) - by_pack(groups.min)
     return values.swapaxes(1, 2).reshape(len(packs) * rows, -1)
 

@@ -7,7 +7,7 @@ import numpy as np
 from ggufmm.tensor import QuantizedTensor, from_bytes
 from ggufmm.weight_types import TypeLike, find_type
 
-_TYPICAL_HEADER = 2.0**-15
+_TYPICAL_HEADER = 2.0**-14
 
 
 def random_weights(weight_type: TypeLike, shape: tuple[int, ...], seed: int = 0) -> QuantizedTensor:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ggufmm.arrays import Array, cupy_library, library_of
 from ggufmm.errors import InputError
@@ -17,9 +17,13 @@ from ggufmm.weight_types import TypeLike, WeightType, find_type
 class QuantizedTensor:
     """A matrix [rows, cols], or a stack of them, in a GGUF type. Get one from `open` or `from_bytes`."""
 
-    def __init__(self, weight_type: WeightType, shape: tuple[int, ...], data: NDArray[np.uint8] | Prepared) -> None:
+    def __init__(
+        self, weight_type: WeightType, shape: tuple[int, ...], data: NDArray[np.uint8] | Prepared, scales: list[float]
+    ) -> None:
         self.type = weight_type
         self.shape = shape
+        self.scales = scales
+        """Multiply every value: one for the tensor, or one for each matrix. They are not among its GGUF bytes."""
         self._data = data
         self.device = f"cuda:{data.device}" if isinstance(data, Prepared) else "cpu"
 
@@ -34,7 +38,7 @@ class QuantizedTensor:
     def to(self, device: str) -> "QuantizedTensor":
         """This tensor on "cpu", "cuda" (the current GPU) or "cuda:N". It is copied only if it moves."""
         if device == "cpu":
-            return self if self.device == "cpu" else QuantizedTensor(self.type, self.shape, self.to_bytes())
+            return self if self.device == "cpu" else QuantizedTensor(self.type, self.shape, self.to_bytes(), self.scales)
         match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
         if not match:
             raise InputError(f"a device is 'cpu', 'cuda' or 'cuda:N', not {device!r}")
@@ -43,7 +47,7 @@ class QuantizedTensor:
         if self.device == f"cuda:{index}":
             return self
         with library.on(index):
-            moved = from_bytes(library.upload(self.to_bytes()), self.type, self.shape)
+            moved = from_bytes(library.upload(self.to_bytes()), self.type, self.shape, self.scales)
             library.gpu(index).synchronize(library.stream())  # so that it is ready for any stream
             return moved
 
@@ -55,10 +59,11 @@ class QuantizedTensor:
         return self._data
 
 
-def from_bytes(raw: Array | bytes | bytearray | memoryview, type: TypeLike, shape: Sequence[int]) -> QuantizedTensor:
+def from_bytes(raw: Array | bytes | bytearray | memoryview, type: TypeLike, shape: Sequence[int], scale: ArrayLike = 1.0) -> QuantizedTensor:
     """A tensor of `shape` = (rows, cols) from its GGUF bytes, on the device where they are.
 
     Contiguous host bytes are shared, not copied. Bytes on a GPU are copied, on the current stream.
+    `scale` multiplies every value: it is one number, or one for each matrix of a stack.
     """
     weight_type, extents = find_type(type), tuple(map(operator.index, shape))
     weight_type.check_shape(extents)
@@ -72,5 +77,8 @@ def from_bytes(raw: Array | bytes | bytearray | memoryview, type: TypeLike, shap
             f"{weight_type} of shape {extents} takes {expected} bytes, but raw has {array.size}: "
             "check the type, and that the shape is (rows, cols), the reverse of the order in a GGUF file"
         )
+    scales = np.asarray(scale, np.float32).ravel().tolist()
+    if len(scales) not in (1, math.prod(extents[:-2])):
+        raise InputError(f"weights of shape {extents} take one scale, or one for each matrix, not {len(scales)}")
     data = Prepared(library, array, weight_type, extents) if library else np.asarray(array).reshape(-1)
-    return QuantizedTensor(weight_type, extents, data)
+    return QuantizedTensor(weight_type, extents, data, scales)

@@ -25,10 +25,13 @@ class WeightType:
     block_size: int
     block_bytes: int
     header_bytes: int
+    gain: float
+    """Multiplies each row's header, as ik_llama.cpp's matmuls do."""
     pack_rows: int
     group_size: int
-    ds_layout: str
+    ds_layout: str | None
     decoder: str
+    table_bytes: int = field(repr=False)
     decode_cost: int = field(repr=False)
     unit_bytes: int = field(repr=False)
     slice_bytes: int = field(repr=False)

@@ -15,7 +15,7 @@ RAGGED = [(1, 32, 1), (3, 192, 3), (48, 288, 9), (65, 576, 17), (129, 2880, 7), 
 DIVISIONS = [
     MmqWgmma(1, 16),
     MmqWgmma(2, 48, cluster=3),
-    MmqWgmma(2, 32, teams=2, cluster=2),
+    MmqWgmma(1, 32, teams=2, cluster=2),
     MmqWgmma(1, 8, teams=2),
     MmqFew(16, 3, 1, 2, 3),
     MmqFew(8, 2, 2, 2, 5),

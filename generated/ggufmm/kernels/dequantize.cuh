@@ -17,6 +17,7 @@ struct Dequantize {
         const void* ids;
         i64 out_rows;
         int id_bytes;
+        float scale;
     };
 
     using Vector = Octet<Dtype>;
@@ -30,6 +31,7 @@ struct Dequantize {
         // Adjacent warps take the two rows of a pair, which share their tiles.
         const i64 warp = i64(blockIdx.x) * WARPS + threadIdx.x / 32, out_row = warp / 2 / row_warps * 2 + warp % 2;
         const int first_slice = warp / 2 % row_warps * 32;
+        Type::Tile::load_tables();
         if (out_row >= args.out_rows) return;
 
         u8* staged = shared_memory() + (threadIdx.x - lane) * lane_bytes;
@@ -41,6 +43,11 @@ struct Dequantize {
     }
 
 private:
+    static DEVICE float q_of(int byte, const Group& group) {
+        if constexpr (Type::Tile::is_float) return Type::Tile::value(byte);
+        else return byte - Type::zero + group.shift;
+    }
+
     static DEVICE void decode(Vector* to, const Args& args, i64 out_row, int slice) {
         const Weights& w = args.w;
         i64 id = out_row, expert = 0;
@@ -54,7 +61,7 @@ private:
         const RowScale<Type> row_scale = {((const float*)strip)[row % strip_rows]};
         const float gain = NORMALIZED ? NormalizedRange::top * invert_power_of_two(row_scale.peak()) : 1;
         // An id outside the matrix cannot raise an error without a synchronization. It gives NaN.
-        const float header = !known ? __int_as_float(0x7fc00000) : NORMALIZED ? gain : row_scale.header();
+        const float header = !known ? __uint_as_float(nan_bits) : NORMALIZED ? gain : row_scale.header();
         const auto owned = OwnedScales<Type>::load(unit, first_lane + slice % unit_slices);
         typename Type::Tile tiles[4];
 #pragma unroll
@@ -64,15 +71,14 @@ private:
         for (int step = 0; step < slice_steps; ++step) {
             const int g = step * 16 / Type::group_size;
             const Group group = r ? owned.decode(1, g) : owned.decode(0, g);
-            const float scale = __fmul_rn(header, group.scale);
+            const float scale = header * group.scale;
             Vector halves[2];
 #pragma unroll
             for (int part = 0; part < 4; ++part) {
-                const u32 quad = r ? tiles[part].quad(2 * step + 1) : tiles[part].quad(2 * step);
+                const u32 quad = r ? Type::Tile::quad_of(tiles, part, 2 * step + 1) : Type::Tile::quad_of(tiles, part, 2 * step);
                 // Each operation is rounded on its own, as in the reference.
                 const auto value = [&](int byte) {
-                    const int q = int(quad >> 8 * byte & 0xff) - Type::zero + group.shift;
-                    return __fmul_rn(scale, q) - group.min * gain;
+                    return (scale * q_of(quad >> 8 * byte & 0xff, group) - group.min * gain) * args.scale;
                 };
                 halves[0].pairs[part] = Dtype::pack(value(0), value(2));
                 halves[1].pairs[part] = Dtype::pack(value(1), value(3));

@@ -31,6 +31,7 @@ using HalfScaling = RowPairScaling<Type, HalfRange<Half>>;
 template <class Type, class Half>
 struct HalfScales {
     using Range = HalfRange<Half>;
+    using Tile = typename Type::Tile;
     static constexpr int groups = Unit<Type>::slice_groups;
     static constexpr bool centre_varies = Type::has_min || Type::has_shift;
 
@@ -44,7 +45,7 @@ struct HalfScales {
 #pragma unroll
             for (int r = 0; r < 2; ++r) {
                 const Group group = owned.decode(r, g);
-                const float offset = Type::has_min ? code_nearest_zero(group) : -float(group.shift);
+                const float offset = centre_offset(group);
                 scale[r] = group.scale * scaling.gain(r);
                 minus_centre[r] = fmaf(offset, -Range::step, -Range::step * Type::zero);
                 rest[r] = fmaf(group.scale, offset, -group.min) * (Range::step * scaling.gain(r));
@@ -68,27 +69,45 @@ struct HalfScales {
         return theirs;
     }
 
-    DEVICE void decode(u32 (&operand)[4], const typename Type::Tile& tile, int step) const {
+    DEVICE void decode(u32 (&operand)[4], const Tile& tile, int step) const {
         const int g = step * groups / slice_steps;
+        u32 quads[2];
+        tile.step(quads, step);
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-            const u32 quad = tile.quad(2 * step + r), odd = permute(quad, 0, 0x4341);
+            const u32 late = permute(quads[r], 0, Tile::adjacent ? 0x4342 : 0x4341);
             // A multiply-add can stand in for the mask, where the decoder already fills the logic pipe.
-            const u32 even = Type::Tile::logic_bound ? quad + odd * resident(0u - 256) : quad & 0x00ff00ff;
-            operand[r] = weigh(even, g, r);
-            operand[2 + r] = weigh(odd, g, r);
+            const u32 early = Tile::adjacent      ? permute(quads[r], 0, 0x4140)
+                              : Tile::logic_bound ? quads[r] + late * resident(0u - 256)
+                                                  : quads[r] & 0x00ff00ff;
+            operand[r] = weigh(early, g, r);
+            operand[2 + r] = weigh(late, g, r);
         }
     }
 
 private:
-    static DEVICE float code_nearest_zero(const Group& group) {
-        constexpr float last = (1 << Type::Tile::bits) - 1, rounder = 0x1.8p23f;
-        return fmaf(__saturatef(group.min * rough_inverse(group.scale * last)), last, rounder) - rounder;
+    // From the type's zero to the group's centre.
+    static DEVICE float centre_offset(const Group& group) {
+        if constexpr (Type::has_min) {
+            constexpr float last = (1 << Tile::bits) - 1, rounder = 0x1.8p23f;
+            return fmaf(__saturatef(group.min * rough_inverse(group.scale * last)), last, rounder) - rounder;
+        } else {
+            return -float(group.shift);
+        }
+    }
+
+    // Two bytes as their q, in steps.
+    DEVICE u32 centred(u32 bytes, int g, int r) const {
+        if constexpr (Tile::is_float) {
+            constexpr float lift = Range::step / Tile::template shrink<Half::is_bfloat>;
+            return Half::fma(Tile::template widen<Half::is_bfloat>(bytes), Half::pack(lift, lift), 0);
+        } else {
+            constexpr u32 minus_zero = Range::minus(Type::zero);
+            return Half::fma(bytes, Range::lift, centre_varies ? repeat_half(minus_centre[g], r) : resident(minus_zero));
+        }
     }
 
     DEVICE u32 weigh(u32 bytes, int g, int r) const {
-        constexpr u32 minus_zero = Range::minus(Type::zero);
-        const u32 centred = Half::fma(bytes, Range::lift, centre_varies ? repeat_half(minus_centre[g], r) : resident(minus_zero));
-        return Half::fma(centred, repeat_half(scale[g], r), Type::has_min ? repeat_half(rest[g], r) : 0);
+        return Half::fma(centred(bytes, g, r), repeat_half(scale[g], r), Type::has_min ? repeat_half(rest[g], r) : 0);
     }
 };

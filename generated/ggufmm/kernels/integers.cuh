@@ -13,6 +13,8 @@ using i64 = long long;
 template <class T>
 DEVICE constexpr T ceil_div(T count, int size) { return (count + size - 1) / size; }
 
+constexpr u32 nan_bits = 0x7fffffff;  // of a float32
+
 DEVICE constexpr u32 low_bits(int width) { return width == 32 ? ~0u : (1u << width) - 1; }
 
 DEVICE constexpr u32 every_byte(int value) { return u32(value) * 0x01010101u; }
@@ -24,9 +26,6 @@ DEVICE constexpr u32 round_to_bf16(u32 float_bits) {
     const bool is_nan = (float_bits & 0x7fffffff) > 0x7f800000;
     return is_nan ? 0x7fff : (float_bits + 0x7fff + (float_bits >> 16 & 1)) >> 16;
 }
-
-// For the formulas of type declarations.
-DEVICE constexpr u32 when(bool condition, u32 then, u32 otherwise) { return condition ? then : otherwise; }
 
 DEVICE constexpr int signed8(int byte) { return (signed char)byte; }
 

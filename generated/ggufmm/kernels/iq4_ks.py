@@ -9,10 +9,7 @@ def integers(blocks: Blocks, i: Ints, r: Ints) -> Ints:
     b = i // 32
     g = i // 16
     code = blocks.read(8 + 16 * b + i % 16, 4 * (g % 2), 4)
-    levels = table(
-        -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113,
-    )
-    return levels[code]
+    return TABLES["levels_4bit"][code]
 
 
 def groups(blocks: Blocks, i: Ints, r: Ints) -> Groups:

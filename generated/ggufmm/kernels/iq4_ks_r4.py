@@ -9,10 +9,7 @@ def integers(blocks: Blocks, i: Ints, r: Ints) -> Ints:
     b = i // 32
     c = i % 32 // 4
     code = blocks.read(32 + 64 * b + 32 * (c % 2) + 16 * (c // 4) + 4 * r + i % 4, 4 * (c // 2 % 2), 4)
-    levels = table(
-        -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113,
-    )
-    return levels[code]
+    return TABLES["levels_4bit"][code]
 
 
 def groups(blocks: Blocks, i: Ints, r: Ints) -> Groups:

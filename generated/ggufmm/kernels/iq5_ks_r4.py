@@ -12,11 +12,7 @@ def integers(blocks: Blocks, i: Ints, r: Ints) -> Ints:
         blocks.read(32 + 64 * b + 32 * (c % 2) + 16 * (c // 4) + 4 * r + i % 4, 4 * (c // 2 % 2), 4)
         | blocks.read(544 + 16 * b + 4 * r + i % 4, 4 * (c % 2) + c // 2, 1) << 4
     )
-    levels = table(
-        -126, -114, -103, -92, -83, -74, -65, -57, -50, -43, -36, -30, -24, -18, -12, -6,
-        -1, 5, 11, 17, 23, 29, 36, 43, 51, 59, 68, 77, 87, 97, 109, 121,
-    )
-    return levels[code]
+    return TABLES["levels_5bit"][code]
 
 
 def groups(blocks: Blocks, i: Ints, r: Ints) -> Groups:

@@ -19,6 +19,11 @@ constexpr int strip_head_bytes = strip_rows * sizeof(float);
 // columns, as 16-bit MMA wants. int8 kernels meet activations that were quantized into this order.
 DEVICE constexpr int column_of(int step, int part, int byte) { return 16 * step + 2 * part + 8 * (byte % 2) + byte / 2; }
 
+// Within a pair of rows and a slice.
+struct Place {
+    int row, column;
+};
+
 // value = scale * (q + shift) - min, before any row header.
 struct Group {
     float scale, min;
@@ -28,24 +33,17 @@ struct Group {
 template <class Type>
 struct Unit {
     static constexpr int slice_groups = slice_cols / Type::group_size;
-    using Codes = decltype(Type::Tile::record);
-    using GroupRecord = Record<2 * slice_groups * Type::group_bits / 8>;
-    using BlockRecord = Record<2 * Type::block_bits / 8, strip_rows / 2>;
+    static constexpr int blocks = Type::block_bits ? unit_cols / Type::block_size : 1;
+    using GroupRecord = Record<2 * slice_groups * Type::group_bits>;
+    using BlockRecord = Record<2 * Type::block_bits, strip_rows / 2 * blocks>;
 
     static constexpr int blocks_at = GroupRecord::section_bytes;
     static constexpr int slices_at = blocks_at + BlockRecord::section_bytes;
-    static constexpr int bytes = slices_at + unit_slices * Codes::section_bytes;
-
-    static DEVICE int slice_at(int slice) { return slices_at + slice * Codes::section_bytes; }
+    static constexpr int bytes = slices_at + unit_slices * Type::Tile::slice_bytes;
 
     static DEVICE int group_at(int row, int group) { return (row * slice_groups + group) * Type::group_bits; }
 
-    template <class Bytes>
-    static DEVICE Codes load_codes(Bytes unit, int slice, int lane) {
-        Codes codes;
-        codes.load(unit + slice_at(slice), lane);
-        return codes;
-    }
+    static DEVICE u32 block_slot(u32 lane) { return lane / (unit_slices / blocks); }
 };
 
 // The scales that a lane owns in a unit, still packed.
@@ -58,7 +56,7 @@ struct OwnedScales {
     static DEVICE OwnedScales load(Bytes unit, int lane) {
         OwnedScales scales;
         scales.groups.load(unit, lane);
-        scales.blocks.load(unit + Unit<Type>::blocks_at, lane / 4);
+        scales.blocks.load(unit + Unit<Type>::blocks_at, Unit<Type>::block_slot(lane));
         return scales;
     }
 
@@ -75,7 +73,10 @@ template <class Type>
 struct RowScale {
     float stored;
 
-    DEVICE float header() const { return Type::header_bytes ? stored : 1.0f; }
+    DEVICE float header() const {
+        if constexpr (Type::header_bytes == 0) return 1;
+        else return Type::header_gain * (Type::header_bytes == 2 ? f16(__float_as_uint(stored)) : stored);
+    }
 
     DEVICE float peak() const {
         if constexpr (Type::header_bytes) return Type::peak_scale;

@@ -46,6 +46,7 @@ struct Mmq {
 #pragma unroll
         for (int s = 0; s < STRIPS; ++s) scaling[s] = Int8Scaling<Type>::of_row(p.w, row_of(s));
         fetch_weights(0);
+        Type::Tile::load_tables();
         await_previous_kernel();
 
         Stage* ring = (Stage*)shared_memory();
@@ -91,7 +92,9 @@ private:
                 const int token = (first + threadIdx.x) / 4, part = threadIdx.x % 4;
                 if (token >= tile_tokens) break;
                 copy_async(&stage.quarters[token][part], &x.quarter(slice, tile_token + token, part));
-                if (part == 0) copy_async(&stage.ds[token], &x.ds(slice, tile_token + token));
+                using Piece = Words<alignof(TokenDs)>;
+                if (part < sizeof(TokenDs) / sizeof(Piece))
+                    copy_async((Piece*)&stage.ds[token] + part, (const Piece*)&x.ds(slice, tile_token + token) + part);
             }
         }
         commit_copies();

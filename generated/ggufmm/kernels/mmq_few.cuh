@@ -40,6 +40,7 @@ struct MmqFew {
         const int first_token = cluster / args.row_clusters * TOKENS, results = strips * TOKENS * pairs;
         const int warp = shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
         shared.cluster_sum.start(results);
+        Type::Tile::load_tables();
         if (warp / K_WARPS < strips) multiply(shared, p, warp, first_strip, strips, first_token);
         await_previous_kernel();
         __syncthreads();

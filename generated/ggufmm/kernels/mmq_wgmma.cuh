@@ -9,8 +9,8 @@
 #include "staged_f16.cuh"
 
 // A tile is BANDS x 64 rows by TOKENS tokens, a warpgroup to each band. Where tiles are too few to
-// fill the chip, K is split: among TEAMS sets of warpgroups, which share out each unit's slices, and
-// among CLUSTER blocks, which share out the units. Otherwise blocks are persistent.
+// fill the chip, K is split: among CLUSTER blocks, and within each among TEAMS sets of warpgroups,
+// which take the units, and the stages of both rings, in turn. Otherwise blocks are persistent.
 template <class Type, class Dtype, class Half, int BANDS, int TEAMS, int TOKENS, int CLUSTER,
           int X_SLICES, int X_STAGES, int W_STAGES, int BLOCKS>
 struct MmqWgmma {
@@ -19,12 +19,12 @@ struct MmqWgmma {
         TensorMap x;  // boxes of 64 columns by TOKENS tokens
     };
 
-    static constexpr int tile_strips = 4 * BANDS, warpgroups = BANDS * TEAMS, team_slices = unit_slices / TEAMS;
+    static constexpr int tile_strips = 4 * BANDS, warpgroups = BANDS * TEAMS;
     static constexpr int box_bytes = TOKENS * slice_cols * sizeof(u16);
     static constexpr bool staged = sizeof(typename Dtype::Element) == 4;
     static constexpr bool splits = TEAMS * CLUSTER > 1;
     using Split = SplitK<CLUSTER, TEAMS, 128 * BANDS, splits ? TOKENS / 8 : 1>;
-    static_assert(X_SLICES % TEAMS == 0);
+    static_assert(X_STAGES % TEAMS == 0 && W_STAGES % TEAMS == 0);
 
     struct Rings {
         u8 x[X_STAGES][X_SLICES][box_bytes];
@@ -68,9 +68,10 @@ struct MmqWgmma {
         Shared& shared = *(Shared*)shared_memory();
         const int warp = shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
         const Work work(args.problem);
-        if (warp == 0) shared.w_barriers.init(4 * warpgroups);
-        if (warp == 1) shared.x_barriers.init(4 * warpgroups);
+        if (warp == 0) shared.w_barriers.init(tile_strips);
+        if (warp == 1) shared.x_barriers.init(tile_strips);
         if (threadIdx.x == 64) Split::init(shared.inbox_barrier);
+        Type::Tile::load_tables();
         __syncthreads();
         if (warp >= 4 * warpgroups) {
             if constexpr (trades_registers) release_registers<feeder_registers>();
@@ -110,29 +111,32 @@ private:
         await_previous_kernel();
         let_next_kernel_start();  // only now has every SM the same room for it
         work.each_tile([&](int, int first_token) {
-            for (int slice = work.first_unit * unit_slices; slice < work.end_unit * unit_slices; ring.advance()) {
-                ring.await_drained();
-                ring.filled().arrive_expecting(sizeof(shared.rings.x[0]));
-                for (int i = 0; i < X_SLICES; ++i, ++slice)
-                    copy_box(shared.rings.x[ring.stage][i], x, slice * slice_cols, first_token, ring.filled());
-            }
+            for (int first = work.first_unit; first < work.end_unit; first += TEAMS)
+                for (int turn = 0; turn < unit_slices / X_SLICES * TEAMS; ++turn, ring.advance()) {
+                    const int unit = first + turn % TEAMS, slice = unit * unit_slices + turn / TEAMS * X_SLICES;
+                    if (unit >= work.end_unit) continue;
+                    ring.await_drained();
+                    ring.filled().arrive_expecting(sizeof(shared.rings.x[0]));
+                    for (int i = 0; i < X_SLICES; ++i)
+                        copy_box(shared.rings.x[ring.stage][i], x, (slice + i) * slice_cols, first_token, ring.filled());
+                }
         });
     }
 
     static DEVICE void multiply(Shared& shared, const Problem& p, const Work& work, int warp) {
         const int lane = threadIdx.x % 32, strip = warp % tile_strips, team = TEAMS > 1 ? warp / tile_strips : 0;
-        RingCursor<X_STAGES> x_ring{shared.x_barriers};
-        RingCursor<W_STAGES> w_ring{shared.w_barriers};
+        RingCursor<X_STAGES, TEAMS> x_ring{shared.x_barriers, team};
+        RingCursor<W_STAGES, TEAMS> w_ring{shared.w_barriers, team};
         work.each_tile([&](int first_strip, int first_token) {
             const int row = (first_strip + strip) * strip_rows + lane / 4 * 2;
             const auto scaling = HalfScaling<Type, Half>::of_row(p.w, row);
             float sums[TOKENS / 2] = {};
-            int u = work.first_unit;
+            int u = work.first_unit + team;
             do {
                 w_ring.await_filled();
-                multiply_unit(sums, shared, strip, team, scaling, w_ring, x_ring, u == work.first_unit);
+                multiply_unit(sums, shared, strip, scaling, w_ring, x_ring, u == work.first_unit + team);
                 w_ring.advance();
-            } while (++u < work.end_unit);
+            } while ((u += TEAMS) < work.end_unit);
             wgmma_await<0>();
             x_ring.release_previous();
 #pragma unroll
@@ -158,23 +162,22 @@ private:
         });
     }
 
-    static DEVICE void multiply_unit(float (&sums)[TOKENS / 2], Shared& shared, int strip, int team,
-                                     const HalfScaling<Type, Half>& scaling, const RingCursor<W_STAGES>& w_ring,
-                                     RingCursor<X_STAGES>& x_ring, bool starts_tile) {
-        constexpr int stage_slices = X_SLICES / TEAMS;
+    static DEVICE void multiply_unit(float (&sums)[TOKENS / 2], Shared& shared, int strip,
+                                     const HalfScaling<Type, Half>& scaling, const RingCursor<W_STAGES, TEAMS>& w_ring,
+                                     RingCursor<X_STAGES, TEAMS>& x_ring, bool starts_tile) {
         const int lane = threadIdx.x % 32;
         const u8* unit = shared.rings.w[w_ring.stage][strip];
-        auto next = Type::load_tiles(unit, team, lane);
+        auto next = Type::load_tiles(unit, 0, lane);
         const auto owned = HalfScales<Type, Half>::of_owner(OwnedScales<Type>::load(unit, lane), scaling);
 #pragma unroll
-        for (int i = 0; i < team_slices; ++i) {
+        for (int i = 0; i < unit_slices; ++i) {
             const auto tile = next;
-            const auto scales = owned.of_slice(i * TEAMS + team);
-            if (i + 1 < team_slices) next = Type::load_tiles(unit, (i + 1) * TEAMS + team, lane);
-            const WgmmaPlace x = wgmma_place(shared.rings.x) + (x_ring.stage * X_SLICES + i % stage_slices * TEAMS + team) * (box_bytes / 16);
+            const auto scales = owned.of_slice(i);
+            if (i + 1 < unit_slices) next = Type::load_tiles(unit, i + 1, lane);
+            const WgmmaPlace x = wgmma_place(shared.rings.x) + (x_ring.stage * X_SLICES + i % X_SLICES) * (box_bytes / 16);
 #pragma unroll
             for (int step = 0; step < slice_steps; step += 2) {  // two steps decode while two multiply
-                const bool opens_stage = step == 0 && i % stage_slices == 0;
+                const bool opens_stage = step == 0 && i % X_SLICES == 0;
                 u32 first[4], second[4];
                 scales.decode(first, tile, step);
                 scales.decode(second, tile, step + 1);
@@ -183,11 +186,11 @@ private:
                 wgmma<Half::is_bfloat>(sums, first, x + 2 * step);
                 wgmma<Half::is_bfloat>(sums, second, x + 2 * step + 2);
                 wgmma_commit();
-                if (step == 0 && i + 1 == team_slices) w_ring.release();
+                if (step == 0 && i + 1 == unit_slices) w_ring.release();
                 wgmma_await<1>();
                 if (opens_stage && !(starts_tile && i == 0)) x_ring.release_previous();
             }
-            if ((i + 1) % stage_slices == 0) x_ring.advance();
+            if ((i + 1) % X_SLICES == 0) x_ring.advance();
         }
     }
 };

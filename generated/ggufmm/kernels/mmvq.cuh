@@ -11,7 +11,7 @@ template <class Type, class Dtype, int TOKENS, int SPLIT, int ROWS, int INTERLEA
 struct Mmvq {
     using Args = Problem;
     static constexpr int pairs = ceil_div(ROWS, 2), virtual_lanes = 4 * pairs;
-    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32, min_blocks = threads < 512 ? 512 / threads : 1;
+    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32, min_blocks = threads < 384 ? (TOKENS > 2 ? 384 : 512) / threads : 1;
     static constexpr int shared_bytes = SPLIT * TOKENS * pairs * sizeof(float2);
 
     // A lane's share of a unit: the slice whose scales it owns.
@@ -70,6 +70,7 @@ private:
         const auto unit = [&](int u) { return p.w.first_unit(row / strip_rows) + i64(u) * Unit<Type>::bytes; };
         Fetched next;
         if (virtual_warp < units) next.load(unit(virtual_warp), owner);
+        Type::Tile::load_tables();
         await_previous_kernel();
 
         const QuantizedActivations<Type::ds_layout, INTERLEAVE> x(p);
@@ -77,8 +78,7 @@ private:
         for (int u = virtual_warp; u < units; u += SPLIT) {
             const auto scales = Int8Scales<Type>::of_owner(next.scales, scaling);
             Int8Tile w[4];
-#pragma unroll
-            for (int part = 0; part < 4; ++part) w[part] = scales.decode(next.tiles[part]);
+            scales.decode(w, next.tiles);
             if (u + SPLIT < units) next.load(unit(u + SPLIT), owner);
 
             const int slice = u * unit_slices + owner % 4;

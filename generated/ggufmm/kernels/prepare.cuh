@@ -8,7 +8,8 @@
 enum class Direction { prepare, restore };
 
 // A block takes a strip, and its warps take the strip's units in turn. Experts follow one another.
-template <class Type, Direction DIRECTION, int WARPS>
+// GGUF bytes move as `Access`, which must suit every row of the tensor.
+template <class Type, Direction DIRECTION, class Access, int WARPS>
 struct Rearrange {
     struct Args {
         Weights w;  // `rows` of one expert
@@ -16,13 +17,14 @@ struct Rearrange {
     };
 
     using Layout = Unit<Type>;
-    using Access = typename Type::Access;
+    using Tile = typename Type::Tile;
     static constexpr bool preparing = DIRECTION == Direction::prepare;
     static constexpr int packs = strip_rows / Type::pack_rows;
     static constexpr int wide_block_bytes = Type::pack_rows * Type::block_bytes;
     static constexpr int pack_bytes = unit_cols / Type::block_size * wide_block_bytes;  // within one unit
-    static constexpr int pack_accesses = pack_bytes / sizeof(Access), turns = ceil_div(packs * pack_accesses, 32);
-    static constexpr int threads = 32 * WARPS, min_blocks = turns > 20 ? 2 : 4;
+    static constexpr int pack_accesses = pack_bytes / sizeof(Access);
+    static constexpr int pack_lanes = pack_accesses > 16 ? 32 : pack_accesses > 8 ? 16 : 8;
+    static constexpr int threads = 32 * WARPS, min_blocks = 4;
     static constexpr int shared_bytes = WARPS * packs * pack_bytes + strip_head_bytes;
 
     // The GGUF rows that a strip covers.
@@ -48,41 +50,40 @@ struct Rearrange {
         for (int u = warp; u < w.units(); u += WARPS) {
             u8* unit = strip + strip_head_bytes + i64(u) * Layout::bytes;
             const int cols = min(unit_cols, w.cols - u * unit_cols);
-            // The last strip keeps its unused slices, because some kernels fetch whole units.
+            // Some kernels fetch whole units, so the last strip keeps its unused slices.
             const int slices = blockIdx.x + 1 == gridDim.x ? unit_slices : ceil_div(cols, slice_cols);
-            fill_stage(stage, source, u, cols);
+            each_access(source, u, cols, [&](int i, bool inside, Access* gguf) {
+                ((Access*)stage)[i] = preparing && inside ? *gguf : Access{};
+            });
+            __syncwarp();
             move_scales(stage, unit, peaks);
 #pragma unroll
             for (int slice = 0; slice < unit_slices; ++slice)
-                if (slice < slices) move_codes(stage, unit, slice);
+                if (slice < slices) move_codes(stage, unit + Layout::slices_at, slice, peaks);
             __syncwarp();
             if constexpr (!preparing)
-                each_access(source, u, cols, [&](int, int i, bool inside, Access* gguf) { if (inside) *gguf = ((Access*)stage)[i]; });
+                each_access(source, u, cols, [&](int i, bool inside, Access* gguf) { if (inside) *gguf = ((Access*)stage)[i]; });
+            __syncwarp();
         }
         __syncthreads();
-        if (warp == 0 && lane < strip_rows) move_row_scale(((float*)strip)[lane], source, lane, peaks[lane]);
+        if (warp == 0 && lane < strip_rows) move_row_scale(((u32*)strip)[lane], source, lane, peaks[lane]);
     }
 
 private:
-    // Calls visit(turn, index in the stage, whether the tensor has it, its place in the GGUF bytes).
+    // Calls visit(index in the stage, whether the tensor has it, its place in the GGUF bytes).
     template <class Visit>
     static DEVICE void each_access(const Source& source, int u, int cols, Visit visit) {
         const int valid = cols / Type::block_size * wide_block_bytes / sizeof(Access);
         u8* first = source.first + Type::pack_rows * Type::header_bytes + i64(u) * pack_bytes;
 #pragma unroll
-        for (int turn = 0; turn < turns; ++turn) {
-            const u32 staged = turn * 32 + threadIdx.x % 32, pack = staged / pack_accesses, i = staged % pack_accesses;
-            const bool inside = int(pack) * Type::pack_rows < source.rows && i < valid;
-            if (pack < packs) visit(turn, staged, inside, (Access*)(first + pack * source.pack_stride) + i);
+        for (int first_pack = 0; first_pack < packs; first_pack += 32 / pack_lanes) {
+            const int pack = first_pack + threadIdx.x % 32 / pack_lanes, lane = threadIdx.x % pack_lanes;
+            Access* gguf = (Access*)(first + pack * source.pack_stride) + lane;
+#pragma unroll
+            for (int i = 0; i < pack_accesses; i += pack_lanes)
+                if (i + lane < pack_accesses)
+                    visit(pack * pack_accesses + i + lane, pack * Type::pack_rows < source.rows && i + lane < valid, gguf + i);
         }
-    }
-
-    static DEVICE void fill_stage(u8* stage, const Source& source, int u, int cols) {
-        Access fetched[turns] = {};  // so that all loads are in flight at once
-        if constexpr (preparing)
-            each_access(source, u, cols, [&](int turn, int, bool inside, Access* gguf) { if (inside) fetched[turn] = *gguf; });
-        each_access(source, u, cols, [&](int turn, int i, bool, Access*) { ((Access*)stage)[i] = fetched[turn]; });
-        __syncwarp();
     }
 
     // Moves one number of the lane's row r between the stage and a record. `in_gguf` and `in_record`
@@ -119,20 +120,31 @@ private:
         if (placed >> 32) atomicOr(words + at / 32 + 1, u32(placed >> 32));
     }
 
-    static DEVICE void move_codes(u8* stage, u8* unit, int slice) {
+    static DEVICE void move_codes(u8* stage, u8* slices, int slice, u32* peaks) {
         const int lane = threadIdx.x % 32;
-        auto codes = preparing ? typename Layout::Codes{} : Layout::load_codes(unit, slice, lane);
-        if constexpr (!preparing) Type::Tile::unscramble(codes);
+        if constexpr (Tile::is_verbatim) {
 #pragma unroll
-        for (int n = 0; n < 32; ++n) {
-            const int quad = n / 4, byte = n % 4;
-            move(stage, quad % 2, slice * slice_cols + column_of(quad / 2, lane % 4, byte), codes,
-                 [](auto piece, u32 i, u32 r) { Type::locate_code(piece, i, r); },
-                 [&](auto piece) { Type::Tile::locate(piece, quad, byte); });
-        }
-        if constexpr (preparing) {
-            Type::Tile::scramble(codes);
-            codes.store(unit + Layout::slice_at(slice), lane);
+            for (int at = slice * Tile::slice_bytes; at < (slice + 1) * Tile::slice_bytes; at += 32) {
+                if (at + lane >= (slice + 1) * Tile::slice_bytes) break;
+                const int byte = (at + lane) / strip_rows, block = byte / Tile::verbatim_bytes;
+                u8& staged = stage[lane % strip_rows * pack_bytes + block * Type::block_bytes + byte % Tile::verbatim_bytes];
+                if (preparing) slices[at + lane] = staged;
+                else set_bits((u32*)stage, 8 * (&staged - stage), slices[at + lane]);
+            }
+        } else {
+            auto codes = preparing ? typename Tile::Stored{} : Tile::unscramble(Tile::load(slices, slice, lane).record);
+#pragma unroll
+            for (int n = 0; n < Tile::items; ++n) {
+                const Place place = Tile::item(n, lane % 4);
+                move(stage, place.row, slice * slice_cols + place.column, codes,
+                     [](auto piece, u32 i, u32 r) { Type::locate_code(piece, i, r); },
+                     [&](auto piece) { Tile::locate(piece, n); });
+            }
+            if constexpr (preparing && Tile::is_float)
+#pragma unroll
+                for (int quad = 0; quad < 2 * slice_steps; ++quad)
+                    if (Tile::any_nan(codes.word(quad))) atomicMax(peaks + lane / 4 * 2 + quad % 2, nan_bits);
+            if constexpr (preparing) Tile::scramble(codes).store(slices + slice * Tile::slice_bytes, lane);
         }
     }
 
@@ -141,7 +153,7 @@ private:
         auto owned = preparing ? OwnedScales<Type>{} : OwnedScales<Type>::load(unit, lane);
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-            move(stage, r, 0, owned.blocks, [](auto piece, u32 i, u32 r) { Type::locate_block(piece, i, r); },
+            move(stage, r, lane % 4 * slice_cols, owned.blocks, [](auto piece, u32 i, u32 r) { Type::locate_block(piece, i, r); },
                  [&](auto piece) { piece(r * Type::block_bits, Type::block_bits); });
             float peak = 0;
 #pragma unroll
@@ -156,17 +168,19 @@ private:
         }
         if constexpr (preparing) {
             owned.groups.store(unit, lane);
-            if (lane % 4 == 0) owned.blocks.store(unit + Layout::blocks_at, lane / 4);
+            if (lane % (unit_slices / Layout::blocks) == 0) owned.blocks.store(unit + Layout::blocks_at, Layout::block_slot(lane));
         }
     }
 
-    static DEVICE void move_row_scale(float& stored, const Source& source, int row, u32 peak) {
-        if constexpr (Type::header_bytes) {
-            float* header = (float*)(source.first + row / Type::pack_rows * source.pack_stride) + row % Type::pack_rows;
-            if (preparing) stored = row < source.rows ? *header : 0;
-            else if (row < source.rows) *header = stored;
-        } else if constexpr (preparing) {
-            stored = power_of_two_above(peak);
+    // Headers move as bytes, since they may lie at odd addresses.
+    static DEVICE void move_row_scale(u32& stored, const Source& source, int row, u32 peak) {
+        u8* header = source.first + row / Type::pack_rows * source.pack_stride + row % Type::pack_rows * Type::header_bytes;
+        const u32 power = peak == nan_bits ? nan_bits : __float_as_uint(power_of_two_above(peak));
+        u32 bits = !preparing ? stored : Type::header_bytes ? 0 : power;
+        for (int i = 0; i < Type::header_bytes && row < source.rows; ++i) {
+            if (preparing) bits |= header[i] << 8 * i;
+            else header[i] = bits >> 8 * i;
         }
+        if (preparing) stored = bits;
     }
 };

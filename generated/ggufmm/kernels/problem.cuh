@@ -4,7 +4,7 @@
 #include "dtypes.cuh"
 #include "layout.cuh"
 
-// y = x @ w.T + bias. Strides count elements from one token to the next.
+// y = scale * x @ w.T + bias. Strides count elements from one token to the next.
 struct Problem {
     Weights w;
     const void* x;
@@ -14,6 +14,7 @@ struct Problem {
     i64 x_stride, y_stride;
     int tokens;
     int bias_is_f32;  // otherwise it has the dtype of x and y
+    float scale;      // of the whole tensor
 };
 
 // Rescales the sums of two adjacent rows, adds their bias and stores them.
@@ -33,7 +34,7 @@ struct RowPairWriter {
           paired(rows_left > 1 && stride % 2 == 0 && u64(p.y) % (2 * sizeof(Element)) == 0) {
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-            factor[r] = scaling.undo(r);
+            factor[r] = scaling.undo(r) * p.scale;
             if (p.bias && r < rows_left)
                 bias[r] = p.bias_is_f32 ? ((const float*)p.bias)[row + r] : Dtype::widen(((const Element*)p.bias)[row + r]);
         }

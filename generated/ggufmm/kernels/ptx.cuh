@@ -39,6 +39,12 @@ DEVICE u32 permute(u32 low, u32 high, u32 selectors) {
 // Blocks are one-dimensional, so threadIdx.y is zero.
 DEVICE u32 resident(u32 constant) { return constant + threadIdx.y; }
 
+DEVICE u32 byte_distances(u32 a, u32 b) {
+    u32 distances;
+    asm("vabsdiff4.u32.u32.u32 %0, %1, %2, %3;" : "=r"(distances) : "r"(a), "r"(b), "r"(0));
+    return distances;
+}
+
 DEVICE int dp4a(u32 a, u32 b, int sum) { return __dp4a(int(a), int(b), sum); }
 
 DEVICE float rough_inverse(float value) {

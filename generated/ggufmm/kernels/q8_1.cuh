@@ -4,7 +4,8 @@
 #include "problem.cuh"
 
 // llama.cpp's layouts, with float32 where it has float16, which real activations can overflow.
-enum class DsLayout { D4, DS4 };
+// Unlike its D2S6, this one has a scale for each 32 values, as the others do, and a sum for every 16.
+enum class DsLayout { D4, DS4, D2S6 };
 
 // What goes with one token's 64 columns: d = max|x| / 127, and s = d * sum(q), for each 32.
 template <DsLayout>
@@ -15,6 +16,11 @@ struct alignas(8) Ds {
 template <>
 struct alignas(16) Ds<DsLayout::DS4> {
     float d[2], s[2];
+};
+
+template <>
+struct alignas(8) Ds<DsLayout::D2S6> {
+    float d[2], s[4];
 };
 
 // One token's quarter `part` of 64 columns: a quad for each step, in the order of the weights' quads.

@@ -8,63 +8,82 @@ struct alignas(BYTES) Words {
     u32 at[BYTES / 4];
 };
 
-// SLOTS records make a section. In memory each is cut into chunks of 16, 8, 4, 2 and 1 bytes, and
-// like chunks of all slots lie together: whatever BYTES is, loads are aligned and coalesced.
-template <int BYTES, int SLOTS = 32>
+// SLOTS records make a section. In memory each is cut into chunks of 128, 64, 32, 16, 8 and 4 bits, and
+// like chunks of all slots lie together: whatever BITS is, loads are aligned and coalesced.
+template <int BITS, int SLOTS = 32>
 struct Record {
-    static constexpr int section_bytes = BYTES * SLOTS;
-    u32 words[BYTES ? (BYTES + 3) / 4 : 1] = {};
+    static_assert(BITS % 4 == 0);
+    static constexpr int section_bytes = BITS * SLOTS / 8, whole_words = BITS / 32;
+
+    // Chunks shorter than a word are joined only when they are used, so that loading waits for nothing.
+    DEVICE u32 word(int index) const {
+        if (index < whole_words) return words[index];
+        u32 joined = words[whole_words];
+        if (BITS & 8) joined |= byte << (BITS & 16);
+        if (BITS & 4) joined |= (nibbles >> nibble_at & 0xf) << (BITS & 24);
+        return joined;
+    }
 
     DEVICE u32 get(int at, int width) const {
-        u32 bits = words[at / 32] >> at % 32;
-        if (at % 32 + width > 32) bits |= words[at / 32 + 1] << (32 - at % 32);
+        if (width == 0) return 0;
+        u32 bits = word(at / 32) >> at % 32;
+        if (at % 32 + width > 32) bits |= word(at / 32 + 1) << (32 - at % 32);
         return bits & low_bits(width);
     }
 
     // The bits must still be zero.
     DEVICE void put(int at, int width, u32 bits) {
+        if (width == 0) return;
         words[at / 32] |= bits << at % 32;
         if (at % 32 + width > 32) words[at / 32 + 1] |= bits >> (32 - at % 32);
     }
 
     // `Bytes` is a pointer or `Streamed`.
     template <int DONE = 0, class Bytes>
-    DEVICE void load(Bytes section, int slot) {
-        if constexpr (DONE < BYTES) {
-            constexpr int size = chunk_bytes(BYTES - DONE);
-            const Bytes chunk = section + slot * size + DONE * SLOTS;
-            if constexpr (size >= 4) {
-                const Words<size> loaded = read<Words<size>>(chunk);
+    DEVICE void load(Bytes section, u32 slot) {
+        if constexpr (DONE < BITS) {
+            constexpr int size = chunk_bits(BITS - DONE);
+            const Bytes chunk = section + slot * size / 8 + DONE * SLOTS / 8;
+            if constexpr (size >= 32) {
+                const auto loaded = read<Words<size / 8>>(chunk);
 #pragma unroll
-                for (int i = 0; i < size / 4; ++i) words[DONE / 4 + i] = loaded.at[i];
-            } else {
-                put(8 * DONE, 8 * size, size == 2 ? read<u16>(chunk) : read<u8>(chunk));
+                for (int i = 0; i < size / 32; ++i) words[DONE / 32 + i] = loaded.at[i];
             }
+            if constexpr (size == 16) words[whole_words] = read<u16>(chunk);
+            if constexpr (size == 8) byte = read<u8>(chunk);
+            if constexpr (size == 4) nibbles = read<u8>(chunk), nibble_at = slot % 2 * 4;
             load<DONE + size>(section, slot);
         }
     }
 
+    // If there is a chunk of 4 bits, by the whole warp, with `slot` its lane.
     template <int DONE = 0>
-    DEVICE void store(u8* section, int slot) const {
-        if constexpr (DONE < BYTES) {
-            constexpr int size = chunk_bytes(BYTES - DONE);
-            u8* chunk = section + DONE * SLOTS + slot * size;
-            if constexpr (size >= 4) {
-                Words<size> stored;
+    DEVICE void store(u8* section, u32 slot) const {
+        if constexpr (DONE < BITS) {
+            constexpr int size = chunk_bits(BITS - DONE);
+            u8* chunk = section + slot * size / 8 + DONE * SLOTS / 8;
+            if constexpr (size >= 32) {
+                Words<size / 8> stored;
 #pragma unroll
-                for (int i = 0; i < size / 4; ++i) stored.at[i] = words[DONE / 4 + i];
-                *(Words<size>*)chunk = stored;
-            } else if constexpr (size == 2) {
-                *(u16*)chunk = get(8 * DONE, 16);
-            } else {
-                *chunk = get(8 * DONE, 8);
+                for (int i = 0; i < size / 32; ++i) stored.at[i] = words[DONE / 32 + i];
+                *(Words<size / 8>*)chunk = stored;
+            }
+            if constexpr (size == 16) *(u16*)chunk = get(DONE, 16);
+            if constexpr (size == 8) *chunk = get(DONE, 8);
+            if constexpr (size == 4) {
+                const u32 both = get(DONE, 4) | shuffle_xor(get(DONE, 4), 1) << 4;
+                if (slot % 2 == 0) *chunk = both;
             }
             store<DONE + size>(section, slot);
         }
     }
 
 private:
-    static DEVICE constexpr int chunk_bytes(int left) {
-        return left >= 16 ? 16 : left >= 8 ? 8 : left >= 4 ? 4 : left >= 2 ? 2 : 1;
+    u32 words[whole_words + 1] = {}, byte = 0, nibbles = 0, nibble_at = 0;
+
+    static DEVICE constexpr int chunk_bits(int left) {
+        int size = 128;
+        while (size > left) size /= 2;
+        return size;
     }
 };

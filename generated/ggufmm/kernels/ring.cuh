@@ -17,8 +17,8 @@ struct RingBarriers {
     }
 };
 
-// One party's position in a ring.
-template <int STAGES>
+// One party's position in a ring, of which it visits every STEP-th stage.
+template <int STAGES, int STEP = 1>
 struct RingCursor {
     RingBarriers<STAGES>& barriers;
     int stage = 0, previous = 0;
@@ -26,7 +26,7 @@ struct RingCursor {
 
     DEVICE void advance() {
         previous = stage;
-        if (++stage == STAGES) stage = 0, lap ^= 1;
+        if ((stage += STEP) >= STAGES) stage -= STAGES, lap ^= 1;
     }
 
     // On the first lap this returns at once.

@@ -41,17 +41,16 @@ struct StageQ8_1 {
             // The floor keeps 1 / d finite. A NaN or an infinity passes into d, and so to the result.
             ds.d[g] = __uint_as_float(max(magnitude_bits(__uint_as_float(peak) / 127), smallest_normal));
             const float inverse = 1 / ds.d[g];
-            int sum = 0;
+            int sums[2] = {};
 #pragma unroll
             for (int i = 0; i < 8; ++i) {
                 const int q = __float2int_rn(values[2 * g + i / 4][i % 4] * inverse);
                 quarter.at[2 * g + i / 4] |= (q & 0xff) << 8 * (i % 4);
-                sum += q;
+                sums[i / 4] += q;
             }
-            if constexpr (LAYOUT == DsLayout::DS4) {
-                sum += shuffle_xor(sum, 1);
-                ds.s[g] = ds.d[g] * (sum + shuffle_xor(sum, 2));
-            }
+            if constexpr (LAYOUT == DsLayout::DS4) ds.s[g] = ds.d[g] * sum_of_parts(sums[0] + sums[1]);
+            if constexpr (LAYOUT == DsLayout::D2S6)
+                ds.s[2 * g] = ds.d[g] * sum_of_parts(sums[0]), ds.s[2 * g + 1] = ds.d[g] * sum_of_parts(sums[1]);
         }
         if (wanted >= count) return;
         staged.store(quarter, slice, token, part);
@@ -60,4 +59,9 @@ struct StageQ8_1 {
 
 private:
     static constexpr u32 smallest_normal = 1 << 23;
+
+    static DEVICE int sum_of_parts(int value) {
+        value += shuffle_xor(value, 1);
+        return value + shuffle_xor(value, 2);
+    }
 };

@@ -4,6 +4,7 @@
 #pragma once
 #include "ptx_mma.cuh"
 #include "q8_1.cuh"
+#include "tile.cuh"
 
 // Scales that keep |weight| <= 1/2, so that no activation overflows a sum early.
 struct Int8Range {
@@ -21,7 +22,7 @@ struct Int8Tile {
 template <int GROUP_SIZE, DsLayout LAYOUT>
 struct VecDot {
     static constexpr int groups = slice_cols / GROUP_SIZE, group_steps = GROUP_SIZE / 16;
-    static constexpr bool has_sums = LAYOUT == DsLayout::DS4;
+    static constexpr bool has_sums = LAYOUT != DsLayout::D4;
     // An integer sum that starts from the bits of 1.5 * 2^23 ends as that float plus the sum, which
     // saves the slow conversion. The FMA that scales it removes the excess, exactly, since no
     // type's scale has more than 22 significant bits.
@@ -104,17 +105,35 @@ struct Int8Scales : Type::Dot::Scales {
         return theirs;
     }
 
+    // By the whole warp, each lane its own tile.
     DEVICE Int8Tile decode(const typename Type::Tile& tile) const {
         Int8Tile decoded;
 #pragma unroll
-        for (int i = 0; i < 2 * slice_steps; ++i) {
-            const u32 to_excess_128 = every_byte(128 - Type::zero + shift[i % 2][i / 2 * groups / slice_steps]);
-            decoded.quads[i] = has_sums ? tile.quad(i) : (tile.quad(i) + to_excess_128) ^ every_byte(0x80);
+        for (int step = 0; step < slice_steps; ++step) {
+            u32 quads[2];
+            tile.step(quads, step);
+#pragma unroll
+            for (int r = 0; r < 2; ++r)
+                decoded.quads[2 * step + r] = to_int8(Type::Tile::adjacent ? swap_middle_bytes(quads[r]) : quads[r], step, r);
         }
         return decoded;
     }
 
+    // By one lane, a whole slice.
+    DEVICE void decode(Int8Tile (&decoded)[4], const typename Type::Tile (&parts)[4]) const {
+#pragma unroll
+        for (int i = 0; i < 4 * 2 * slice_steps; ++i) {
+            const int part = i % 4, quad = i / 4;
+            decoded[part].quads[quad] = to_int8(Type::Tile::quad_of(parts, part, quad), quad / 2, quad % 2);
+        }
+    }
+
 private:
+    DEVICE u32 to_int8(u32 quad, int step, int r) const {
+        const u32 to_excess_128 = every_byte(128 - Type::zero + shift[r][step * groups / slice_steps]);
+        return has_sums ? quad : (quad + to_excess_128) ^ every_byte(0x80);
+    }
+
     template <class Visit>
     static DEVICE void each(Visit visit) {
 #pragma unroll

@@ -14,6 +14,7 @@ from ggufmm.dispatch import choose
 from ggufmm.dtypes import F32, Dtype
 from ggufmm.errors import GpuError
 from ggufmm.families.base import Task, Variant
+from ggufmm.layout import padded_cols
 from ggufmm.ops import matmul
 from ggufmm.tensor import QuantizedTensor, from_bytes
 
@@ -48,15 +49,15 @@ class QuantizedCase:
     def __init__(self, w: QuantizedTensor) -> None:
         self.type, (self.rows, self.cols) = w.type, w.shape
         raw = cupy_library().upload(w.to_bytes())
-        self.copies = [from_bytes(raw, w.type, w.shape) for _ in range(copies_of(w.nbytes))]
+        self.copies = [from_bytes(raw, w.type, w.shape, w.scales) for _ in range(copies_of(w.nbytes))]
         packs = reference.packs_of(w.to_bytes(), w.type, self.cols)
         sampled = _spread(len(packs), _SAMPLED_PACKS)
         self._sampled_rows = [pack * w.type.pack_rows + r for pack in sampled for r in range(w.type.pack_rows)]
-        self._sampled_weights = reference.dequantize(packs[sampled], w.type, self.cols).astype(np.float64)
+        self._sampled_weights = reference.dequantize(packs[sampled], w.type, self.cols).astype(np.float64) * w.scales
 
     def time(self, tokens: int, dtype: Dtype, kernel: str | Variant | None = None, interrupted: bool = False) -> Timing:
         library = cupy_library()
-        task = Task(self.type, self.rows, self.cols, tokens, dtype)
+        task = Task(self.type, self.rows, padded_cols(self.cols), tokens, dtype)
         variant = choose(task, library.gpu(library.current_device()).profile, kernel).variant
         chain, error = self.checked_chain(tokens, dtype, variant, interrupted)
         return Timing(variant.family, chain.median(), error)

@@ -14,6 +14,7 @@ from ggufmm.dtypes import find_dtype
 from ggufmm.errors import FileError, InputError
 from ggufmm.families.base import Task
 from ggufmm.files import model
+from ggufmm.layout import padded_cols
 from ggufmm.tuning import store, table
 from ggufmm.tuning.selection import batches_tuned_with
 from ggufmm.weight_types import TYPES
@@ -71,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
     path = arguments.output or store.user_path(gpu.profile.arch)
     existing = _existing(path, gpu.profile.arch)
     tuned = table.Table(existing.arch, tuple(dict.fromkeys([*existing.gpus, gpu.name])), dict(existing.cells))
-    for weight_type, shape in tqdm(weights, unit="weight"):
-        tuned.cells.update(tune([Task(weight_type, *shape, *case) for case in product(batches, dtypes)], gpu))
+    for weight_type, (rows, cols) in tqdm(weights, unit="weight"):
+        tuned.cells.update(tune([Task(weight_type, rows, padded_cols(cols), *case) for case in product(batches, dtypes)], gpu))
         tuned.save(path)  # an interrupted run keeps what it has measured
     print(f"{path} has {len(tuned.cells)} cells, and {sum(map(bool, tuned.cells.values()))} have a faster variant")

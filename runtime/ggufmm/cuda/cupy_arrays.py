@@ -2,9 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, cast
 
 import cupy
 import numpy as np
@@ -49,12 +48,10 @@ class CupyLibrary:
     def current_device(self) -> int:
         return int(cupy.cuda.runtime.getDevice())
 
-    @contextmanager
-    def on(self, device: int) -> Iterator[None]:
+    def on(self, device: int) -> AbstractContextManager[object]:
         if device >= self._devices:
             raise InputError(f"there is no cuda:{device}: this machine's GPUs are numbered 0 to {self._devices - 1}")
-        with cupy.cuda.Device(device):
-            yield
+        return cast("AbstractContextManager[object]", cupy.cuda.Device(device))
 
     def stream(self) -> int:
         return int(cupy.cuda.get_current_stream().ptr)

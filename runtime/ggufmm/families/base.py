@@ -59,10 +59,11 @@ class Problem(NamedTuple):
     y_stride: int
     tokens: int
     bias_is_f32: bool
+    scale: float
 
 
 WEIGHTS_FORMAT = "Qqii"
-PROBLEM = struct.Struct(WEIGHTS_FORMAT + "QQQQqqii")
+PROBLEM = struct.Struct(WEIGHTS_FORMAT + "QQQQqqiif4x")
 
 Runner = Callable[[int, Problem], None]
 """Enqueues a matmul on a stream."""
@@ -87,6 +88,8 @@ class Variant(ABC):
     @classmethod
     def obstacle(cls, task: Task, profile: Profile) -> str | None:
         """Why the family cannot run this task, if it cannot."""
+        if cls.int8 and not task.type.ds_layout:
+            return f"multiplies integers, and {task.type} has no int8 form"
         return f"needs sm_{cls.oldest_capability} or later" if profile.capability < cls.oldest_capability else None
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Self
 from ggufmm.cuda.kernel import Gpu, Kernel, Launch
 from ggufmm.dtypes import F16
 from ggufmm.families import conversions, staging
-from ggufmm.families.base import PROBLEM, Problem, Runner, Task, Variant
+from ggufmm.families.base import INVARIANT_TOKENS, PROBLEM, Problem, Runner, Task, Variant
 from ggufmm.layout import STRIP_ROWS, ceil_div
 from ggufmm.profiles import Profile
 
@@ -26,12 +26,16 @@ class DequantBlas(Variant):
 
     rows: int
     """In each piece."""
+    token_by_token: bool = False
+    """cuBLAS then makes the same choices whatever the batch, and so gives a token the same bits."""
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        budget = max(_LEAST_BUDGET, task.tokens * task.rows * task.dtype.size)
-        pieces = ceil_div(task.rows * (2 * task.cols + 4 * task.tokens), budget)
-        return cls(min(ceil_div(task.rows, pieces * 128) * 128, task.strips * STRIP_ROWS))
+        invariant = task.tokens <= INVARIANT_TOKENS and not task.type.ds_layout  # only then can it be the default
+        tokens = max(task.tokens, INVARIANT_TOKENS)
+        budget = max(_LEAST_BUDGET, tokens * task.rows * task.dtype.size)
+        pieces = ceil_div(task.rows * (2 * task.cols + 4 * tokens), budget)
+        return cls(min(ceil_div(task.rows, pieces * 128) * 128, task.strips * STRIP_ROWS), invariant)
 
     def _regions(self, task: Task) -> list[int]:
         """The sizes in scratch of the activations, the weights, the sums and cuBLAS's workspace."""
@@ -61,6 +65,7 @@ class DequantBlas(Variant):
             for _, rows in pieces
         }
         x_bytes, w_bytes, sum_bytes, _ = self._regions(task)
+        together = 1 if self.token_by_token else task.tokens
 
         def run(stream: int, whole: Problem) -> None:
             dense = whole.staged + x_bytes
@@ -78,8 +83,10 @@ class DequantBlas(Variant):
                 )
                 padded = ceil_div(rows, STRIP_ROWS) * STRIP_ROWS
                 weights = (piece.weights, piece.strip_bytes, padded, task.cols)
-                dequantize(stream, conversions.DEQUANTIZE_ARGS.pack(*weights, dense, 0, padded, 0))
-                gpu.gemm(stream, x, x_stride, dense, sums, (task.tokens, padded, task.cols), workspace)
+                dequantize(stream, conversions.DEQUANTIZE_ARGS.pack(*weights, dense, 0, padded, 0, 1))
+                for token in range(0, task.tokens, together):
+                    x_at, sums_at = x + 2 * token * x_stride, sums + 4 * token * padded
+                    gpu.gemm(stream, x_at, x_stride, dense, sums_at, (together, padded, task.cols), workspace)
                 finish(stream, _FINISH_ARGS.pack(*piece, sums))
 
         return run

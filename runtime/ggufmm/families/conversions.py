@@ -1,6 +1,7 @@
 """The kernels that convert weights: to and from the prepared layout, and to dense arrays."""
 
 import functools
+import math
 import struct
 
 from ggufmm.cuda.kernel import Kernel, Launch
@@ -10,16 +11,19 @@ from ggufmm.layout import SLICE_COLS, STRIP_HEAD_BYTES, STRIP_ROWS, UNIT_COLS, c
 from ggufmm.weight_types import WeightType
 
 REARRANGE_ARGS = struct.Struct(WEIGHTS_FORMAT + "Q")
-DEQUANTIZE_ARGS = struct.Struct(WEIGHTS_FORMAT + "QQqi4x")
+DEQUANTIZE_ARGS = struct.Struct(WEIGHTS_FORMAT + "QQqif")
 IDLE = Launch(Kernel("idle", "Idle", (), 32), 1)
 _WARPS = 4
 
 
 @functools.lru_cache(maxsize=256)
-def rearrange(weight_type: WeightType, direction: str, matrices: int, rows: int) -> Launch:
+def rearrange(weight_type: WeightType, direction: str, matrices: int, rows: int, cols: int) -> Launch:
+    spans = (weight_type.header_bytes, weight_type.row_bytes(cols), weight_type.row_bytes(UNIT_COLS))
+    alignment = math.gcd(16, *(weight_type.pack_rows * span for span in spans))
+    access = f"Words<{alignment}>" if alignment > 4 else f"u{8 * alignment}"
     unit_bytes = STRIP_ROWS * UNIT_COLS // weight_type.block_size * weight_type.block_bytes
     shared_bytes = _WARPS * unit_bytes + STRIP_HEAD_BYTES
-    kernel = Kernel("prepare", "Rearrange", (weight_type, f"Direction::{direction}", _WARPS), 32 * _WARPS, shared_bytes)
+    kernel = Kernel("prepare", "Rearrange", (weight_type, f"Direction::{direction}", access, _WARPS), 32 * _WARPS, shared_bytes)
     return Launch(kernel, matrices * ceil_div(rows, STRIP_ROWS))
 
 

@@ -24,7 +24,7 @@ def _warps(task: Task, profile: Profile) -> int:
     return (
         _WARPS
         if task.tokens <= INVARIANT_TOKENS
-        else min(_WARPS, profile.shared_bytes // 16 // (_STAGE_BYTES + 4 * _SUM_BYTES))
+        else min(_WARPS, (profile.shared_bytes - task.type.table_bytes) // 16 // (_STAGE_BYTES + 4 * _SUM_BYTES))
     )
 
 
@@ -85,7 +85,7 @@ class MmqFew(Variant):
             for waves in range(1, sm_strips + 1)
             if (strips := ceil_div(sm_strips, waves)) >= row_warps
         )
-        return next(variant for variant in variants if variant.shared_bytes <= profile.shared_bytes)
+        return next(variant for variant in variants if variant.shared_bytes + task.type.table_bytes <= profile.shared_bytes)
 
     @property
     def shared_bytes(self) -> int:

@@ -4,12 +4,12 @@ from ggufmm.cuda.kernel import Kernel, Launch
 from ggufmm.families.base import Task
 from ggufmm.layout import SLICE_COLS, ceil_div
 
-_DS_BYTES = {"D4": 8, "DS4": 16}
+_DS_BYTES = {"D4": 8, "DS4": 16, "D2S6": 24}
 
 
 def q8_1_slice_bytes(task: Task) -> int:
     """The size of one token's 64 columns."""
-    return SLICE_COLS + _DS_BYTES[task.type.ds_layout]
+    return SLICE_COLS + _DS_BYTES[str(task.type.ds_layout)]
 
 
 def q8_1_bytes(task: Task, interleave: int = 1) -> int:

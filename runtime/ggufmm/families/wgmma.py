@@ -54,8 +54,7 @@ class MmqWgmma(Variant):
         variants = [
             cls(bands, width, teams, cluster, per_sm)
             for width, (bands, teams, per_sm), cluster in product(sorted(widths), _BLOCKS, (1, 2, 4, 8))
-            if cluster <= task.units
-            and profile.clusters[cluster - 1]
+            if profile.clusters[cluster - 1]
             and (per_sm == 1 or (width <= 64 and (teams == 1 or cluster <= 2)))
         ]
         fitting = [variant for variant in variants if variant.fits(task, profile)]
@@ -68,7 +67,7 @@ class MmqWgmma(Variant):
     @property
     def stage_slices(self) -> int:
         """Narrow tiles fetch two slices of activations at a time, to spend less on barriers."""
-        return 2 if self.teams > 1 or self.tokens <= 128 else 1
+        return 2 if self.teams * self.per_sm * self.tokens <= 128 else 1
 
     def tiles(self, task: Task) -> int:
         return ceil_div(task.strips, 4 * self.bands) * ceil_div(task.tokens, self.tokens)
@@ -81,20 +80,22 @@ class MmqWgmma(Variant):
         inbox = ceil_div(self.tokens // 8, self.cluster) * self.cluster * self.teams * 128 * self.bands * 16
         return max(x_stages * x_bytes + w_stages * w_bytes, self.splits * inbox) + _BARRIER_BYTES
 
-    def _budget(self, profile: Profile) -> int:
+    def _budget(self, task: Task, profile: Profile) -> int:
         """The system takes 1 KiB for each block, and 2 KiB stay free for a kernel that converts activations."""
-        return (profile.shared_bytes - KIB) // self.per_sm - KIB
+        return (profile.shared_bytes - KIB) // self.per_sm - KIB - task.type.table_bytes
 
     def fits(self, task: Task, profile: Profile) -> bool:
-        return self.shared_bytes(task, 2, 2) <= self._budget(profile)
+        least = 2 * self.teams
+        return self.teams * self.cluster <= task.units and self.shared_bytes(task, least, least) <= self._budget(task, profile)
 
     def stages(self, task: Task, profile: Profile) -> tuple[int, int]:
         """The depths of the two rings. Weights come from further away, so they run twice as far ahead."""
-        x_bytes, w_bytes = self._stage_bytes(task)
-        room = self._budget(profile) - _BARRIER_BYTES
+        x_bytes, w_bytes = (self.teams * size for size in self._stage_bytes(task))  # a stage for each team
+        most = _MOST_STAGES // self.teams
+        room = self._budget(task, profile) - _BARRIER_BYTES
         x = round(room / (x_bytes + w_bytes * 2 * self.stage_slices / UNIT_SLICES))
-        x = max(2, min(x, _MOST_STAGES, (room - 2 * w_bytes) // x_bytes))
-        return x, min(_MOST_STAGES, (room - x * x_bytes) // w_bytes)
+        x = max(2, min(x, most, (room - 2 * w_bytes) // x_bytes))
+        return self.teams * x, self.teams * min(most, (room - x * x_bytes) // w_bytes)
 
     def scratch_bytes(self, task: Task) -> int:
         return staging.f16_bytes(task) if task.dtype is F32 else 0

@@ -38,7 +38,7 @@ class Costs(NamedTuple):
     cluster_block: float
 
 
-H100 = Costs(21.3, 0.702, 0.141, 0.312, 8.57, 9.48, 0.000336, 0.0113, 700, 2190, 1200, 1170, 4.26, 5.36, 13.7)
+H100 = Costs(21.3, 0.702, 0.141, 0.312, 1.5, 9.48, 0.000336, 0.0113, 700, 2190, 1200, 1170, 4.26, 5.36, 13.7)
 """Fitted to timings of the core types over many shapes and batches."""
 
 

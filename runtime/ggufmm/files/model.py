@@ -43,12 +43,28 @@ class Model(Mapping[str, Any]):
         self.infos = infos
 
     def __getitem__(self, name: str) -> Any:
+        """`X.weight` comes with its companion `X.scale` applied, if the model has one."""
         info = self.infos[name]
         if info.raw is None:
             raise FileError(f"{info.path}: the tensor {name!r} has the type {info.type_name}, which is not supported")
-        if info.type_name in _PLAIN:
-            return info.raw.view(_PLAIN[info.type_name]).reshape(info.shape)
-        return from_bytes(info.raw, info.type_name, info.shape)
+        scale = self._scale_of(info)
+        if info.type_name not in _PLAIN:
+            return from_bytes(info.raw, info.type_name, info.shape, 1.0 if scale is None else scale)
+        array = info.raw.view(_PLAIN[info.type_name]).reshape(info.shape)
+        if scale is None:
+            return array
+        return (array.reshape(scale.size, -1) * scale[:, None]).astype(array.dtype).reshape(info.shape)
+
+    def _scale_of(self, weight: TensorInfo) -> NDArray[np.float32] | None:
+        companion = self.infos.get(weight.name.removesuffix(".weight") + ".scale")
+        if companion is None or not weight.name.endswith(".weight"):
+            return None
+        if companion.type_name not in _PLAIN or math.prod(companion.shape) not in {1, math.prod(weight.shape[:-2])} - {0}:
+            raise FileError(
+                f"{companion.path}: {companion.name!r} must be one float, or one for each matrix of {weight.name!r}, "
+                f"but it is {companion.type_name} of shape {companion.shape}"
+            )
+        return np.asarray(self[companion.name], np.float32).ravel()
 
     def __contains__(self, name: object) -> bool:
         return name in self.infos

@@ -14,6 +14,7 @@
 
 #define read read_memory  // POSIX has the name
 #define __device__
+#define __shared__ static
 #define __global__
 #define __forceinline__ inline
 #define __grid_constant__
@@ -22,7 +23,7 @@ using std::max, std::min;
 
 struct alignas(8) float2 { float x, y; };
 struct alignas(16) float4 { float x, y, z, w; };
-inline struct { unsigned x, y; } threadIdx, blockIdx, gridDim;
+inline struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
 
 namespace machine {
 
@@ -101,7 +102,7 @@ Posted<T> exchange(const T& value) {
 
 // Returns false on a deadlock.
 inline bool launch(void (*kernel)(), int grid, int block_threads, int cluster_size, int shared_bytes) {
-    body = kernel, threads = block_threads, cluster_blocks = cluster_size, gridDim.x = grid;
+    body = kernel, threads = block_threads, cluster_blocks = cluster_size, blockDim.x = threads, gridDim.x = grid;
     const int count = threads * cluster_size, stride = (shared_bytes + 1023) / 1024 * 1024;
     while (int(fibers.size()) < count) fibers.push_back(std::make_unique<Fiber>());
     std::vector<unsigned char> shared(stride * cluster_size + 1024);
@@ -138,7 +139,6 @@ inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(va
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
 inline float __saturatef(float value) { return fminf(fmaxf(value, 0), 1); }
-inline float __fmul_rn(float a, float b) { return a * b; }
 inline int __float2int_rn(float value) { return std::isnan(value) ? 0 : int(std::nearbyint(value)); }
 inline void atomicOr(unsigned* to, unsigned bits) { *to |= bits; }
 inline void atomicMax(unsigned* to, unsigned value) { *to = max(*to, value); }

@@ -27,6 +27,12 @@ inline u32 permute(u32 low, u32 high, u32 selectors) {
 
 inline u32 resident(u32 constant) { return constant; }
 
+inline u32 byte_distances(u32 a, u32 b) {
+    u32 distances = 0;
+    for (int i = 0; i < 32; i += 8) distances |= std::abs(u8(a >> i) - u8(b >> i)) << i;
+    return distances;
+}
+
 inline int dp4a(u32 a, u32 b, int sum) {
     for (int i = 0; i < 32; i += 8) sum += signed8(a >> i) * signed8(b >> i);
     return sum;
