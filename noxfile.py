@@ -76,7 +76,7 @@ def sanitize(session: nox.Session) -> None:
     _install(session)
     session.install(*_group("test"))
     for tool in session.posargs or ["memcheck", "racecheck"]:
-        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=ggufmm"]
+        sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
         session.run(*sanitizer, "python", "-m", "tests.kernels.sanitized", external=True)
 
 

@@ -13,6 +13,7 @@ import torch
 
 import ggufmm
 from ggufmm.cli.options import CORE_TYPES
+from ggufmm.dtypes import find_dtype
 from ggufmm.synthetic import random_weights
 
 # In a new process, once CuPy has its context: the upload of a weight, then its first matmul.
@@ -51,16 +52,13 @@ def seconds_each(work: Callable[[], object], count: int, finish: bool) -> float:
 def preparing(name: str, shape: tuple[int, int]) -> float:
     """GB/s of GGUF bytes, host time included."""
     raw = cupy.asarray(random_weights(name, shape).to_bytes())
-    return (
-        raw.size
-        / 1e9
-        / statistics.median(seconds_each(lambda: ggufmm.from_bytes(raw, name, shape), 8, True) for _ in range(5))
-    )
+    rounds = [seconds_each(lambda: ggufmm.from_bytes(raw, name, shape), 8, True) for _ in range(5)]
+    return int(raw.size) / 1e9 / statistics.median(rounds)
 
 
 def scratch_share(dtype: str, tokens: int, rows: int = 4096, cols: int = 14336) -> float:
     scratch = ggufmm.plan("Q4_K", (rows, cols), tokens, dtype=dtype).scratch_bytes
-    return scratch / (tokens * (rows + cols) * cupy.dtype(dtype).itemsize)
+    return scratch / (tokens * (rows + cols) * find_dtype(dtype).size)
 
 
 def host_time() -> None:

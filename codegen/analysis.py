@@ -43,7 +43,9 @@ def _numbers(declared: Declaration) -> dict[str, tuple[Bits, int]]:
 
 def check(declared: Declaration) -> None:
     """Preparing is lossless only if each bit of a block is declared."""
-    used = {bit for number in _numbers(declared).values() for instance in positions(declared, *number) for bit in instance}
+    used = {
+        bit for number in _numbers(declared).values() for instance in positions(declared, *number) for bit in instance
+    }
     if wrong := sorted(used ^ set(range(8 * declared.pack_block_bytes))):
         raise ValueError(
             f"{declared.name}: {len(wrong)} bits are undeclared or outside the block, "
@@ -51,7 +53,9 @@ def check(declared: Declaration) -> None:
         )
     sums_of = {"DS4": 32, "D2S6": 16}.get(declared.ds_layout or "")
     if (declared.min or sums_of) and (sums_of != declared.group_size or declared.shift):
-        raise ValueError(f"{declared.name}: a min needs the activations' sums, DS4 for groups of 32 or D2S6 for 16, and no shift")
+        raise ValueError(
+            f"{declared.name}: a min needs the activations' sums, DS4 for groups of 32 or D2S6 for 16, and no shift"
+        )
     if declared.per_block and declared.block_size < 64:
         raise ValueError(f"{declared.name}: a block of {declared.block_size} is a group, so use per_group")
 

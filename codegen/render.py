@@ -57,12 +57,20 @@ def _environment() -> Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(python=_python, cuda=_cuda, byte=_byte, indices=_indices, width=width_of, hex=_hex)
-    environment.globals.update(peak_scale=analysis.peak_scale, wgmma_widths=WGMMA_WIDTHS, level_words=words_of(TABLES["levels_4bit"]))
+    environment.globals.update(
+        peak_scale=analysis.peak_scale, wgmma_widths=WGMMA_WIDTHS, level_words=words_of(TABLES["levels_4bit"])
+    )
     return environment
 
 
+def _banner(template: str) -> str:
+    return f"{BANNER} from codegen/templates/{template}. Do not edit."
+
+
 def _manifest_row(declared: Declaration) -> dict[str, object]:
-    copied = "name id lineage block_size block_bytes header_bytes gain pack_rows group_size ds_layout unit_bytes slice_bytes"
+    copied = (
+        "name id lineage block_size block_bytes header_bytes gain pack_rows group_size ds_layout unit_bytes slice_bytes"
+    )
     mask, values = analysis.pinned_bits(declared)
     return {key: getattr(declared, key) for key in copied.split()} | {
         "decoder": declared.codes.template,
@@ -73,14 +81,18 @@ def _manifest_row(declared: Declaration) -> dict[str, object]:
     }
 
 
+def render_types_page(declarations: Iterable[Declaration]) -> str:
+    template = "docs/types.md.jinja"
+    return f"<!-- {_banner(template)} -->\n" + _environment().get_template(template).render(types=declarations)
+
+
 def render(declarations: Iterable[Declaration]) -> dict[str, str]:
     """The generated package, as a mapping of file name to text."""
     environment = _environment()
 
     def expand(template: str, **context: object) -> str:
         comment = "#" if template.endswith(".py.jinja") else "//"
-        banner = f"{comment} {BANNER} from codegen/templates/{template}. Do not edit.\n"
-        return banner + environment.get_template(template).render(context)
+        return f"{comment} {_banner(template)}\n" + environment.get_template(template).render(context)
 
     files = {"__init__.py": expand("instance/__init__.py.jinja")}
     for template in environment.list_templates(filter_func=lambda name: name.endswith(".cuh.jinja")):

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from codegen.render import BANNER
 
-GENERATED = Path(__file__).parent.parent / "generated" / "ggufmm" / "kernels"
+ROOT = Path(__file__).parent.parent
+GENERATED = ROOT / "generated" / "ggufmm" / "kernels"
+TYPES_PAGE = ROOT / "docs" / "types.md"
 
 
 def _read(folder: Path) -> dict[str, str]:

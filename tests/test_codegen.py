@@ -10,7 +10,7 @@ import pytest
 from codegen import snapshot
 from codegen.bits import nib32
 from codegen.codes import Linear
-from codegen.render import render
+from codegen.render import render, render_types_page
 from codegen.types import DECLARATIONS
 from codegen.types.k_quants import Q4_K, Q5_K
 
@@ -30,12 +30,19 @@ def test_the_committed_files_are_current(rendered):
         pytest.fail(f"run `./run generate`:\n{diff}", pytrace=False)
 
 
+def test_the_table_of_types_is_current():
+    assert snapshot.TYPES_PAGE.read_text() == render_types_page(DECLARATIONS)
+
+
+def test_the_how_to_shows_a_real_declaration():
+    shown = (snapshot.ROOT / "docs" / "adding-a-type.md").read_text().split("```")[1].removeprefix("python")
+    assert shown in (snapshot.ROOT / "codegen" / "types" / "k_quants.py").read_text()
+
+
 def test_output_does_not_depend_on_hash_order():
     script = "from codegen import render, types; print(render.render(types.DECLARATIONS[:4]))"
     outputs = {
-        subprocess.check_output(
-            [sys.executable, "-c", script], env={"PYTHONHASHSEED": seed}, cwd=snapshot.GENERATED.parents[2]
-        )
+        subprocess.check_output([sys.executable, "-c", script], env={"PYTHONHASHSEED": seed}, cwd=snapshot.ROOT)
         for seed in "12"
     }
     assert len(outputs) == 1

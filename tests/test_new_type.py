@@ -50,7 +50,9 @@ def new_type(files, monkeypatch):
 def test_its_numpy_decoder(new_type):
     codes = [i % 8 for i in range(32)]
     block = np.float16(0.5).tobytes() + sum(code << 3 * i for i, code in enumerate(codes)).to_bytes(12, "little")
-    assert ggufmm.dequantize(ggufmm.from_bytes(block, new_type, (1, 32))).tolist() == [[(code - 4) / 2 for code in codes]]
+    assert ggufmm.dequantize(ggufmm.from_bytes(block, new_type, (1, 32))).tolist() == [
+        [(code - 4) / 2 for code in codes]
+    ]
 
 
 @every_family

@@ -45,7 +45,8 @@ class Codes(ABC):
 
     def slice_bytes(self, block_size: int) -> int:
         """Prepared bytes for 16 rows by 64 columns."""
-        return 16 * 64 // self.span * sum(map(width_of, self.numbers.values())) // 8
+        code_bits = sum(map(width_of, self.numbers.values()))
+        return 16 * 64 // self.span * (24 if code_bits == 23 else code_bits) // 8  # as `run_record_bits` rounds
 
 
 def words_of(entries: Sequence[int]) -> list[int]:

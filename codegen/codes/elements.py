@@ -67,7 +67,10 @@ class Levels(_Elements):
             return [palette_words(entries)]
         for bit in range(4, width_of(self.code)):
             entries = [e ^ entries[code ^ 1 << bit] if code >> bit & 1 else e for code, e in enumerate(entries)]
-        return [palette_words(entries[at : at + 16 : 2] + entries[at + 1 : at + 16 : 2]) for at in range(0, len(entries), 16)]
+        return [
+            palette_words(entries[at : at + 16 : 2] + entries[at + 1 : at + 16 : 2])
+            for at in range(0, len(entries), 16)
+        ]
 
 
 class GrayLevels(Levels):

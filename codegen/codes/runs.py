@@ -45,7 +45,9 @@ class Grid(Codes):
         """The q of each nibble."""
         entries = (self.entries * 8)[: 1 << self.sign_at]
         signs = (0, 1) if self.signs else (0,)
-        return [eval(self.value, {"entry": e, "sign": s, "pm": lambda bit: 1 - 2 * bit}) for s in signs for e in entries]
+        return [
+            eval(self.value, {"entry": e, "sign": s, "pm": lambda bit: 1 - 2 * bit}) for s in signs for e in entries
+        ]
 
     @property
     def byte_zero(self) -> int:

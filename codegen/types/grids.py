@@ -33,7 +33,9 @@ IQ1_M = Declaration(
         signs=bits("qh", "g", "4 * (o % 2) + 3", 1),
         value="8 * entry + pm(sign)",
     ),
-    per_block={"d": bits("sc", "1", "4", 4) + bits("sc", "3", "4", 4) + bits("sc", "5", "4", 4) + bits("sc", "7", "4", 4)},
+    per_block={
+        "d": bits("sc", "1", "4", 4) + bits("sc", "3", "4", 4) + bits("sc", "5", "4", 4) + bits("sc", "7", "4", 4)
+    },
     per_group={"s": bits("sc", "2 * (g // 4)", "3 * (g % 4)", 3)},
     scale="f16(d) * 0.125 * (2 * s + 1)",
 )
@@ -104,7 +106,9 @@ IQ3_XXS = replace(
     name="IQ3_XXS",
     id=18,
     fields={"d": 2, "qs": 64, "sg": 32},
-    codes=Grid((bits("qs", "2 * o"), bits("qs", "2 * o + 1")), "grid_iq3_xxs", signs=bits("sg", "4 * b", "7 * (o % 4)", 7)),
+    codes=Grid(
+        (bits("qs", "2 * o"), bits("qs", "2 * o + 1")), "grid_iq3_xxs", signs=bits("sg", "4 * b", "7 * (o % 4)", 7)
+    ),
     per_group={"s": bits("sg", "4 * b + 3", "4", 4)},
     scale="f16(d) * 0.25 * (2 * s + 1)",
 )
@@ -126,7 +130,9 @@ IQ3_S = replace(
 
 def _pair(n: int) -> Bits:
     """The five bits that choose the n-th pair of elements in a run."""
-    return bits("qs", f"16 * (i // 64) + 4 * (o % 4) + {n}", "4 * (b % 2)", 4) + bits("qh", f"4 * (o % 4) + {n}", "b", 1)
+    return bits("qs", f"16 * (i // 64) + 4 * (o % 4) + {n}", "4 * (b % 2)", 4) + bits(
+        "qh", f"4 * (o % 4) + {n}", "b", 1
+    )
 
 
 IQ2_KL = Declaration(

@@ -54,11 +54,11 @@ def pm(sign_bit: Ints) -> Ints:
 
 
 def e8m0(byte: Ints) -> NDArray[np.float64]:
-    return np.exp2(byte - 128.0)
+    return np.asarray(np.exp2(byte - 128.0))
 
 
 def e4m3(byte: Ints) -> NDArray[np.float64]:
-    return byte.astype(np.uint8).view(ml_dtypes.float8_e4m3fn).astype(np.float64)
+    return np.asarray(byte.astype(np.uint8).view(ml_dtypes.float8_e4m3fn), np.float64)
 
 
 def ue4m3(byte: Ints) -> NDArray[np.float64]:

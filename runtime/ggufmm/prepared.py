@@ -25,7 +25,9 @@ class Prepared:
         self.cols = layout.padded_cols(self._stored_cols)
         self.strip_bytes = layout.strip_bytes(weight_type, self.cols)
         with library.on(self.device):
-            self.storage = library.empty((layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols),), _BYTES)
+            self.storage = library.empty(
+                (layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols),), _BYTES
+            )
             self.pointer = library.pointer(self.storage)
             if not raw.flags.c_contiguous or library.pointer(raw) % 16:
                 raw = contiguous_copy(library, raw)

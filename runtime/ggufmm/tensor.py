@@ -38,7 +38,9 @@ class QuantizedTensor:
     def to(self, device: str) -> "QuantizedTensor":
         """This tensor on "cpu", "cuda" (the current GPU) or "cuda:N". It is copied only if it moves."""
         if device == "cpu":
-            return self if self.device == "cpu" else QuantizedTensor(self.type, self.shape, self.to_bytes(), self.scales)
+            return (
+                self if self.device == "cpu" else QuantizedTensor(self.type, self.shape, self.to_bytes(), self.scales)
+            )
         match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
         if not match:
             raise InputError(f"a device is 'cpu', 'cuda' or 'cuda:N', not {device!r}")
@@ -59,7 +61,9 @@ class QuantizedTensor:
         return self._data
 
 
-def from_bytes(raw: Array | bytes | bytearray | memoryview, type: TypeLike, shape: Sequence[int], scale: ArrayLike = 1.0) -> QuantizedTensor:
+def from_bytes(
+    raw: Array | bytes | bytearray | memoryview, type: TypeLike, shape: Sequence[int], scale: ArrayLike = 1.0
+) -> QuantizedTensor:
     """A tensor of `shape` = (rows, cols) from its GGUF bytes, on the device where they are.
 
     Contiguous host bytes are shared, not copied. Bytes on a GPU are copied, on the current stream.

@@ -73,8 +73,12 @@ def test_a_companion_scale_is_applied_on_the_host(scaled):
     model, plain = scaled
     x, bias = activations((2, 64)), activations(16)
     np.testing.assert_array_equal(ggufmm.dequantize(model["a.weight"]), 3 * ggufmm.dequantize(plain["a.weight"]))
-    np.testing.assert_allclose(ggufmm.matmul(x, model["a.weight"], bias), 3 * ggufmm.matmul(x, plain["a.weight"]) + bias, 1e-5)
-    np.testing.assert_array_equal(ggufmm.dequantize(model["experts.weight"])[1], -7 * ggufmm.dequantize(plain["experts.weight"])[1])
+    np.testing.assert_allclose(
+        ggufmm.matmul(x, model["a.weight"], bias), 3 * ggufmm.matmul(x, plain["a.weight"]) + bias, 1e-5
+    )
+    np.testing.assert_array_equal(
+        ggufmm.dequantize(model["experts.weight"])[1], -7 * ggufmm.dequantize(plain["experts.weight"])[1]
+    )
     np.testing.assert_array_equal(model["dense.weight"], 2 * plain["dense.weight"])
     with pytest.raises(ggufmm.FileError, match=r"'odd\.scale' must be one float, or one for each matrix"):
         model["odd.weight"]
@@ -86,5 +90,7 @@ def test_a_companion_scale_is_applied_on_the_gpu(device, scaled, family):
     w, experts = model["a.weight"], model["experts.weight"]
     device.check(activations((8, 64)), w, family, bias=activations(16) / 100)
     np.testing.assert_array_equal(device.get(ggufmm.dequantize(device.put(experts))), ggufmm.dequantize(experts))
-    np.testing.assert_array_equal(device.get(ggufmm.get_rows(device.put(w), device.put(np.array([9])))), ggufmm.dequantize(w)[[9]])
+    np.testing.assert_array_equal(
+        device.get(ggufmm.get_rows(device.put(w), device.put(np.array([9])))), ggufmm.dequantize(w)[[9]]
+    )
     assert device.put(experts).to("cpu").scales == [0.5, -7]

@@ -24,10 +24,20 @@ struct GridCodes : RunTile<GridCodes<Grid, INDICES, INDEX_BITS, SIGN_BITS, SIGN_
         __syncthreads();
     }
 
-    DEVICE void step(u32 (&quads)[2], int step) const {
-        const u32 selectors = this->swap_bytes(run(step));
-        quads[0] = Colours::look_up(selectors, 0);
-        quads[1] = Colours::look_up(selectors, 1);
+    struct Gathered {
+        u32 selectors[slice_steps];
+
+        DEVICE void step(u32 (&quads)[2], int step) const {
+            quads[0] = Colours::look_up(selectors[step], 0);
+            quads[1] = Colours::look_up(selectors[step], 1);
+        }
+    };
+
+    DEVICE Gathered gathered() const {
+        Gathered own;
+#pragma unroll
+        for (int step = 0; step < slice_steps; ++step) own.selectors[step] = this->swap_bytes(run(step));
+        return own;
     }
 
     static DEVICE u32 quad_of(const GridCodes (&parts)[4], int part, int index) {

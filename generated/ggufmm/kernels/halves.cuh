@@ -69,7 +69,8 @@ struct HalfScales {
         return theirs;
     }
 
-    DEVICE void decode(u32 (&operand)[4], const Tile& tile, int step) const {
+    template <class Gathered>
+    DEVICE void decode(u32 (&operand)[4], const Gathered& tile, int step) const {
         const int g = step * groups / slice_steps;
         u32 quads[2];
         tile.step(quads, step);

@@ -65,4 +65,4 @@ struct IQ3_XXS {
     static constexpr Dot::Dp4a vec_dot_dp4a{};
 };
 
-static_assert(Unit<IQ3_XXS>::bytes == 1568, "the manifest gives the host this size");
+static_assert(Unit<IQ3_XXS>::bytes == 1632, "the manifest gives the host this size");

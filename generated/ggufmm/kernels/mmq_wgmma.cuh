@@ -167,13 +167,13 @@ private:
                                      RingCursor<X_STAGES, TEAMS>& x_ring, bool starts_tile) {
         const int lane = threadIdx.x % 32;
         const u8* unit = shared.rings.w[w_ring.stage][strip];
-        auto next = Type::load_tiles(unit, 0, lane);
+        auto next = Type::load_tiles(unit, 0, lane).gathered();
         const auto owned = HalfScales<Type, Half>::of_owner(OwnedScales<Type>::load(unit, lane), scaling);
 #pragma unroll
         for (int i = 0; i < unit_slices; ++i) {
             const auto tile = next;
             const auto scales = owned.of_slice(i);
-            if (i + 1 < unit_slices) next = Type::load_tiles(unit, i + 1, lane);
+            if (i + 1 < unit_slices) next = Type::load_tiles(unit, i + 1, lane).gathered();
             const WgmmaPlace x = wgmma_place(shared.rings.x) + (x_ring.stage * X_SLICES + i % X_SLICES) * (box_bytes / 16);
 #pragma unroll
             for (int step = 0; step < slice_steps; step += 2) {  // two steps decode while two multiply

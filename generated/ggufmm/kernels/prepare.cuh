@@ -8,7 +8,8 @@
 enum class Direction { prepare, restore };
 
 // A block takes a strip, and its warps take the strip's units in turn. Experts follow one another.
-// GGUF bytes move as `Access`, which must suit every row of the tensor.
+// GGUF bytes move as `Access`, which must suit every row of the tensor. Preparing may read a
+// little to either side of a unit, and so can use a wider access than the unit itself allows.
 template <class Type, Direction DIRECTION, class Access, int WARPS>
 struct Rearrange {
     struct Args {
@@ -22,10 +23,11 @@ struct Rearrange {
     static constexpr int packs = strip_rows / Type::pack_rows;
     static constexpr int wide_block_bytes = Type::pack_rows * Type::block_bytes;
     static constexpr int pack_bytes = unit_cols / Type::block_size * wide_block_bytes;  // within one unit
-    static constexpr int pack_accesses = pack_bytes / sizeof(Access);
+    static constexpr int pack_accesses = ceil_div(pack_bytes, sizeof(Access)) + (pack_bytes % sizeof(Access) != 0);
+    static constexpr int pitch = pack_accesses * sizeof(Access);  // from pack to pack in a warp's stage
     static constexpr int pack_lanes = pack_accesses > 16 ? 32 : pack_accesses > 8 ? 16 : 8;
     static constexpr int threads = 32 * WARPS, min_blocks = 4;
-    static constexpr int shared_bytes = WARPS * packs * pack_bytes + strip_head_bytes;
+    static constexpr int shared_bytes = WARPS * packs * pitch + strip_head_bytes;
 
     // The GGUF rows that a strip covers.
     struct Source {
@@ -43,7 +45,7 @@ struct Rearrange {
                                Type::pack_rows * row_bytes, w.rows - first_row};
         u8* strip = const_cast<u8*>(w.data) + blockIdx.x * w.strip_bytes;
         u32* peaks = (u32*)shared_memory();
-        u8* stage = shared_memory() + strip_head_bytes + warp * packs * pack_bytes;
+        u8* stage = shared_memory() + strip_head_bytes + warp * packs * pitch;
 
         if (threadIdx.x < strip_rows) peaks[threadIdx.x] = 0;
         __syncthreads();
@@ -52,17 +54,14 @@ struct Rearrange {
             const int cols = min(unit_cols, w.cols - u * unit_cols);
             // Some kernels fetch whole units, so the last strip keeps its unused slices.
             const int slices = blockIdx.x + 1 == gridDim.x ? unit_slices : ceil_div(cols, slice_cols);
-            each_access(source, u, cols, [&](int i, bool inside, Access* gguf) {
-                ((Access*)stage)[i] = preparing && inside ? *gguf : Access{};
-            });
-            __syncwarp();
-            move_scales(stage, unit, peaks);
+            fill_stage(stage, source, u, cols);
+            move_scales(stage + skew(u), unit, peaks);
 #pragma unroll
             for (int slice = 0; slice < unit_slices; ++slice)
-                if (slice < slices) move_codes(stage, unit + Layout::slices_at, slice, peaks);
+                if (slice < slices) move_codes(stage + skew(u), unit + Layout::slices_at, slice, peaks);
             __syncwarp();
             if constexpr (!preparing)
-                each_access(source, u, cols, [&](int i, bool inside, Access* gguf) { if (inside) *gguf = ((Access*)stage)[i]; });
+                each_access(source, u, cols, [&](int, int i, bool inside, Access* gguf) { if (inside) *gguf = ((Access*)stage)[i]; });
             __syncwarp();
         }
         __syncthreads();
@@ -70,20 +69,31 @@ struct Rearrange {
     }
 
 private:
-    // Calls visit(index in the stage, whether the tensor has it, its place in the GGUF bytes).
+    static constexpr int pack_turns = ceil_div(pack_accesses, pack_lanes), turns = packs * pack_lanes / 32 * pack_turns;
+
+    // How far past an aligned access the unit's bytes start.
+    static DEVICE u32 skew(int u) { return u * (pack_bytes % sizeof(Access)) % sizeof(Access); }
+
+    // Calls visit(turn, index in the stage, whether the tensor has it, its place in the GGUF bytes).
     template <class Visit>
     static DEVICE void each_access(const Source& source, int u, int cols, Visit visit) {
-        const int valid = cols / Type::block_size * wide_block_bytes / sizeof(Access);
-        u8* first = source.first + Type::pack_rows * Type::header_bytes + i64(u) * pack_bytes;
+        const int valid = ceil_div(skew(u) + cols / Type::block_size * wide_block_bytes, sizeof(Access));
+        u8* first = source.first + Type::pack_rows * Type::header_bytes + i64(u) * pack_bytes - skew(u);
 #pragma unroll
-        for (int first_pack = 0; first_pack < packs; first_pack += 32 / pack_lanes) {
-            const int pack = first_pack + threadIdx.x % 32 / pack_lanes, lane = threadIdx.x % pack_lanes;
-            Access* gguf = (Access*)(first + pack * source.pack_stride) + lane;
-#pragma unroll
-            for (int i = 0; i < pack_accesses; i += pack_lanes)
-                if (i + lane < pack_accesses)
-                    visit(pack * pack_accesses + i + lane, pack * Type::pack_rows < source.rows && i + lane < valid, gguf + i);
+        for (int turn = 0; turn < turns; ++turn) {
+            const int pack = turn / pack_turns * (32 / pack_lanes) + threadIdx.x % 32 / pack_lanes;
+            const int i = turn % pack_turns * pack_lanes + threadIdx.x % pack_lanes;
+            const bool inside = pack * Type::pack_rows < source.rows && i < valid;
+            if (i < pack_accesses) visit(turn, pack * pack_accesses + i, inside, (Access*)(first + pack * source.pack_stride) + i);
         }
+    }
+
+    static DEVICE void fill_stage(u8* stage, const Source& source, int u, int cols) {
+        Access fetched[turns] = {};  // so that all loads are in flight at once
+        if constexpr (preparing)
+            each_access(source, u, cols, [&](int turn, int, bool inside, Access* gguf) { if (inside) fetched[turn] = *gguf; });
+        each_access(source, u, cols, [&](int turn, int i, bool, Access*) { ((Access*)stage)[i] = fetched[turn]; });
+        __syncwarp();
     }
 
     // Moves one number of the lane's row r between the stage and a record. `in_gguf` and `in_record`
@@ -91,7 +101,7 @@ private:
     template <class Packed, class InGguf, class InRecord>
     static DEVICE void move(u8* stage, int r, u32 col, Packed& record, InGguf in_gguf, InRecord in_record) {
         const u32 row = threadIdx.x % 32 / 4 * 2 + r;
-        const u32 block = row / Type::pack_rows * pack_bytes + col / Type::block_size * wide_block_bytes;
+        const u32 block = row / Type::pack_rows * pitch + col / Type::block_size * wide_block_bytes;
         const u32 i = col % Type::block_size, row_in_pack = row % Type::pack_rows;
         BitQueue number;
         if constexpr (preparing) {
@@ -127,7 +137,7 @@ private:
             for (int at = slice * Tile::slice_bytes; at < (slice + 1) * Tile::slice_bytes; at += 32) {
                 if (at + lane >= (slice + 1) * Tile::slice_bytes) break;
                 const int byte = (at + lane) / strip_rows, block = byte / Tile::verbatim_bytes;
-                u8& staged = stage[lane % strip_rows * pack_bytes + block * Type::block_bytes + byte % Tile::verbatim_bytes];
+                u8& staged = stage[lane % strip_rows * pitch + block * Type::block_bytes + byte % Tile::verbatim_bytes];
                 if (preparing) slices[at + lane] = staged;
                 else set_bits((u32*)stage, 8 * (&staged - stage), slices[at + lane]);
             }

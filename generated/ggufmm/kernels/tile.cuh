@@ -6,7 +6,8 @@
 // `Self` stores ITEMS numbers in a record of BITS bits. It adds:
 //   item(n, part)      which row and column of the slice its n-th number belongs to
 //   locate(piece, n)   where that number's bits lie in the record
-//   step(quads, step)  for the whole warp: a step's two quads
+//   gathered()         by the whole warp: the lane's share of the slice, after any exchange with other
+//                      lanes. Its step(quads, step) yields a step's two quads
 //   quad_of(parts, part, index)   for one lane that has all four parts of a slice: any of their quads
 template <class Self, int BITS, int ITEMS>
 struct TileBase {
@@ -41,6 +42,8 @@ struct ElementTile : TileBase<Self, 32 * CODE_BITS, 32> {
 
     static DEVICE Place item(int n, int part) { return {n / 4 % 2, column_of(n / 8, part, n % 4)}; }
 
+    DEVICE Self gathered() const { return *static_cast<const Self*>(this); }
+
     DEVICE void step(u32 (&quads)[2], int step) const {
         quads[0] = static_cast<const Self*>(this)->quad(2 * step);
         quads[1] = static_cast<const Self*>(this)->quad(2 * step + 1);
@@ -49,10 +52,13 @@ struct ElementTile : TileBase<Self, 32 * CODE_BITS, 32> {
     static DEVICE u32 quad_of(const Self (&parts)[4], int part, int index) { return parts[part].quad(index); }
 };
 
+// One load of a whole word beats three of its pieces, where that costs under 5% more memory.
+DEVICE constexpr int run_record_bits(int run_bits) { return slice_steps * (run_bits == 23 ? 24 : run_bits); }
+
 // A code for each run of eight columns. A lane decodes one run in every step: that of row part / 2 and
 // half part % 2. `Self` adds `run(step)`, whose byte p belongs to part p, and the lanes swap those bytes.
 template <class Self, int RUN_BITS>
-struct RunTile : TileBase<Self, slice_steps * RUN_BITS, slice_steps> {
+struct RunTile : TileBase<Self, run_record_bits(RUN_BITS), slice_steps> {
     static DEVICE Place item(int step, int part) { return {part / 2, 16 * step + 8 * (part % 2)}; }
 
 protected:

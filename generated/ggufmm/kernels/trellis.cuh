@@ -17,10 +17,23 @@ struct TrellisCodes : RunTile<TrellisCodes<SEEDS, SEED_BITS, SHARED_BITS, SIGN_B
         RunSigns::locate(piece, step);
     }
 
-    DEVICE void step(u32 (&quads)[2], int step) const {
-        const u32 even = this->swap_bytes(run(step, 0)), odd = this->swap_bytes(run(step, 1));
-        quads[0] = permute(even, odd, 0x5410);
-        quads[1] = permute(even, odd, 0x7632);
+    struct Gathered {
+        u32 even[slice_steps], odd[slice_steps];
+
+        DEVICE void step(u32 (&quads)[2], int step) const {
+            quads[0] = permute(even[step], odd[step], 0x5410);
+            quads[1] = permute(even[step], odd[step], 0x7632);
+        }
+    };
+
+    DEVICE Gathered gathered() const {
+        Gathered own;
+#pragma unroll
+        for (int step = 0; step < slice_steps; ++step) {
+            own.even[step] = this->swap_bytes(run(step, 0));
+            own.odd[step] = this->swap_bytes(run(step, 1));
+        }
+        return own;
     }
 
     static DEVICE u32 quad_of(const TrellisCodes (&parts)[4], int part, int index) {

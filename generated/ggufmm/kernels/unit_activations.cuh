@@ -37,11 +37,12 @@ struct UnitActivations {
     DEVICE void multiply(float (&sums)[octaves][4], const typename Type::Tile& tile,
                          const HalfScales<Type, Half>& scales, int slice) const {
         const int lane = threadIdx.x % 32;
+        const auto own = tile.gathered();
         u32 fragments[octaves][4];
 #pragma unroll
         for (int step = 0; step < slice_steps; ++step) {
             u32 operand[4];
-            scales.decode(operand, tile, step);
+            scales.decode(operand, own, step);
 #pragma unroll
             for (int n = 0; n < octaves; ++n) {
                 const int token = min(8 * n + lane % 8, TOKENS - 1);

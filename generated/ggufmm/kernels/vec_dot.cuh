@@ -107,11 +107,12 @@ struct Int8Scales : Type::Dot::Scales {
 
     // By the whole warp, each lane its own tile.
     DEVICE Int8Tile decode(const typename Type::Tile& tile) const {
+        const auto own = tile.gathered();
         Int8Tile decoded;
 #pragma unroll
         for (int step = 0; step < slice_steps; ++step) {
             u32 quads[2];
-            tile.step(quads, step);
+            own.step(quads, step);
 #pragma unroll
             for (int r = 0; r < 2; ++r)
                 decoded.quads[2 * step + r] = to_int8(Type::Tile::adjacent ? swap_middle_bytes(quads[r]) : quads[r], step, r);

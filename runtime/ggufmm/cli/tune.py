@@ -73,6 +73,8 @@ def run(arguments: argparse.Namespace) -> None:
     existing = _existing(path, gpu.profile.arch)
     tuned = table.Table(existing.arch, tuple(dict.fromkeys([*existing.gpus, gpu.name])), dict(existing.cells))
     for weight_type, (rows, cols) in tqdm(weights, unit="weight"):
-        tuned.cells.update(tune([Task(weight_type, rows, padded_cols(cols), *case) for case in product(batches, dtypes)], gpu))
+        tuned.cells.update(
+            tune([Task(weight_type, rows, padded_cols(cols), *case) for case in product(batches, dtypes)], gpu)
+        )
         tuned.save(path)  # an interrupted run keeps what it has measured
     print(f"{path} has {len(tuned.cells)} cells, and {sum(map(bool, tuned.cells.values()))} have a faster variant")

@@ -18,12 +18,16 @@ _WARPS = 4
 
 @functools.lru_cache(maxsize=256)
 def rearrange(weight_type: WeightType, direction: str, matrices: int, rows: int, cols: int) -> Launch:
-    spans = (weight_type.header_bytes, weight_type.row_bytes(cols), weight_type.row_bytes(UNIT_COLS))
+    spans = [weight_type.header_bytes, weight_type.row_bytes(cols)]
+    if direction == "restore":
+        spans.append(weight_type.row_bytes(UNIT_COLS))
     alignment = math.gcd(16, *(weight_type.pack_rows * span for span in spans))
     access = f"Words<{alignment}>" if alignment > 4 else f"u{8 * alignment}"
     unit_bytes = STRIP_ROWS * UNIT_COLS // weight_type.block_size * weight_type.block_bytes
-    shared_bytes = _WARPS * unit_bytes + STRIP_HEAD_BYTES
-    kernel = Kernel("prepare", "Rearrange", (weight_type, f"Direction::{direction}", access, _WARPS), 32 * _WARPS, shared_bytes)
+    shared_bytes = _WARPS * (unit_bytes + STRIP_ROWS * 2 * alignment) + STRIP_HEAD_BYTES
+    kernel = Kernel(
+        "prepare", "Rearrange", (weight_type, f"Direction::{direction}", access, _WARPS), 32 * _WARPS, shared_bytes
+    )
     return Launch(kernel, matrices * ceil_div(rows, STRIP_ROWS))
 
 

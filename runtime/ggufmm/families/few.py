@@ -85,7 +85,9 @@ class MmqFew(Variant):
             for waves in range(1, sm_strips + 1)
             if (strips := ceil_div(sm_strips, waves)) >= row_warps
         )
-        return next(variant for variant in variants if variant.shared_bytes + task.type.table_bytes <= profile.shared_bytes)
+        return next(
+            variant for variant in variants if variant.shared_bytes + task.type.table_bytes <= profile.shared_bytes
+        )
 
     @property
     def shared_bytes(self) -> int:

@@ -54,8 +54,7 @@ class MmqWgmma(Variant):
         variants = [
             cls(bands, width, teams, cluster, per_sm)
             for width, (bands, teams, per_sm), cluster in product(sorted(widths), _BLOCKS, (1, 2, 4, 8))
-            if profile.clusters[cluster - 1]
-            and (per_sm == 1 or (width <= 64 and (teams == 1 or cluster <= 2)))
+            if profile.clusters[cluster - 1] and (per_sm == 1 or (width <= 64 and (teams == 1 or cluster <= 2)))
         ]
         fitting = [variant for variant in variants if variant.fits(task, profile)]
         return sorted(fitting, key=lambda variant: wgmma_cost.microseconds(variant, task, profile))
@@ -86,7 +85,9 @@ class MmqWgmma(Variant):
 
     def fits(self, task: Task, profile: Profile) -> bool:
         least = 2 * self.teams
-        return self.teams * self.cluster <= task.units and self.shared_bytes(task, least, least) <= self._budget(task, profile)
+        return self.teams * self.cluster <= task.units and self.shared_bytes(task, least, least) <= self._budget(
+            task, profile
+        )
 
     def stages(self, task: Task, profile: Profile) -> tuple[int, int]:
         """The depths of the two rings. Weights come from further away, so they run twice as far ahead."""

@@ -19,10 +19,8 @@ class Costs(NamedTuple):
     step_per_token: float
     tensor_per_token: float
     """A step cannot be faster than the tensor cores."""
-    team_step: float
-    """Teams repeat the work on scales and barriers."""
-    lone_step: float
-    """A warp that has its scheduler to itself stalls more."""
+    stall: float
+    """Divided by the warps that share a scheduler."""
     dram_byte: float
     sm_byte: float
     """What one SM can take in."""
@@ -38,7 +36,7 @@ class Costs(NamedTuple):
     cluster_block: float
 
 
-H100 = Costs(21.3, 0.702, 0.141, 0.312, 1.5, 9.48, 0.000336, 0.0113, 700, 2190, 1200, 1170, 4.26, 5.36, 13.7)
+H100 = Costs(12.5, 0.86, 0.137, 0.304, 15.8, 0.000342, 0.0119, 1040, 1670, 1260, 786, 4.15, 6.16, 3.47)
 """Fitted to timings of the core types over many shapes and batches."""
 
 
@@ -52,13 +50,12 @@ def microseconds(variant: "MmqWgmma", task: Task, profile: Profile, costs: Costs
     rounds = ceil_div(load, together)
 
     step = costs.step + costs.step_per_instruction * task.type.decode_cost + costs.step_per_token * variant.tokens
-    step += costs.team_step * (variant.teams > 1)
-    step += costs.lone_step * (variant.bands * variant.teams * together == 1)
+    step += costs.stall / (variant.bands * variant.teams * together)
     arithmetic = load * variant.bands * units * 16 * _larger(step, costs.tensor_per_token * variant.tokens)
 
     block_bytes = units * (4 * variant.bands * task.type.unit_bytes + 2 * UNIT_COLS * variant.tokens)
     dram, intake = task.strips * task.units * task.type.unit_bytes * costs.dram_byte, load * block_bytes * costs.sm_byte
-    x_stages, w_stages = variant.stages(task, profile)
+    x_stages, w_stages = (stages - variant.teams / 2 for stages in variant.stages(task, profile))  # less those in use
     waiting = (
         rounds
         * units

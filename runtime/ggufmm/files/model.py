@@ -59,7 +59,9 @@ class Model(Mapping[str, Any]):
         companion = self.infos.get(weight.name.removesuffix(".weight") + ".scale")
         if companion is None or not weight.name.endswith(".weight"):
             return None
-        if companion.type_name not in _PLAIN or math.prod(companion.shape) not in {1, math.prod(weight.shape[:-2])} - {0}:
+        if companion.type_name not in _PLAIN or math.prod(companion.shape) not in {1, math.prod(weight.shape[:-2])} - {
+            0
+        }:
             raise FileError(
                 f"{companion.path}: {companion.name!r} must be one float, or one for each matrix of {weight.name!r}, "
                 f"but it is {companion.type_name} of shape {companion.shape}"

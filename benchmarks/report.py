@@ -1,0 +1,86 @@
+"""Turns the recorded timings in h100/ into the tables and figures of docs/performance.md."""
+
+import csv
+from collections import defaultdict
+from pathlib import Path
+from statistics import geometric_mean
+
+from matplotlib.figure import Figure
+
+import ggufmm
+from ggufmm.bench.report import LAYER, OURS
+from ggufmm.cli.options import CORE_TYPES
+
+HERE = Path(__file__).parent
+WIDE = (14336, 4096)
+Times = dict[tuple[str, tuple[int, int], int], float]
+"""By type, shape and tokens."""
+
+
+def read(name: str, **wanted: str) -> Times:
+    """The least time of each case, among the rows that have the wanted values."""
+    times: Times = defaultdict(lambda: float("inf"))
+    for row in csv.DictReader((HERE / "h100" / name).read_text().splitlines()):
+        if wanted.items() <= row.items():
+            case = (row["type"], (int(row["rows"]), int(row["cols"])), int(row["tokens"]))
+            times[case] = min(times[case], float(row["us"]))
+    return dict(times)
+
+
+def layer(times: Times, tokens: int, names: list[str] = CORE_TYPES) -> float:
+    return geometric_mean(sum(count * times[name, shape, tokens] for shape, count in LAYER.items()) for name in names)
+
+
+def print_table(head: list[object], rows: list[list[object]]) -> None:
+    rule: list[object] = ["--:"] * len(head)
+    for cells in (head, rule, *rows):
+        print("|", " | ".join(map(str, cells)), "|")
+    print()
+
+
+def layer_table(peers: Times) -> None:
+    ours = {dtype: read("layer.csv", library=OURS, dtype=dtype) for dtype in ("float16", "bfloat16", "float32")}
+    dense = read("layer.csv", library="cuBLAS", dtype="float16")
+    rows: list[list[object]] = [
+        [tokens, f"{layer(peers, tokens):.0f}", f"{layer(dense, tokens, ['dense']):.0f}"]
+        + [
+            f"{layer(times, tokens):.1f} ({layer(peers, tokens) / layer(times, tokens):.2f}x)"
+            for times in ours.values()
+        ]
+        for tokens in sorted({tokens for _, _, tokens in dense})
+    ]
+    print_table(["tokens", "peer", "dense float16", *ours], rows)
+    for dtype, times in ours.items():
+        print(
+            dtype, "slower than the peer:", [(case, us, peers[case]) for case, us in times.items() if us > peers[case]]
+        )
+
+
+def types_figure(peers: Times) -> None:
+    ours = read("types.csv", library=OURS)
+    batches = sorted({tokens for _, _, tokens in ours})
+    compared = [name for name in ggufmm.TYPES if name not in CORE_TYPES and (name, WIDE, 1) in peers]
+    ratios = [[peers[name, WIDE, tokens] / ours[name, WIDE, tokens] for name in compared] for tokens in batches]
+    summary = [
+        ["geometric mean", *(f"{geometric_mean(r):.2f}x" for r in ratios)],
+        ["least", *(f"{min(r):.2f}x" for r in ratios)],
+    ]
+    print_table([f"{len(compared)} types, by tokens", *batches], [list(row) for row in summary])
+
+    names = sorted(ggufmm.TYPES, key=lambda name: -ggufmm.TYPES[name].bits_per_weight)
+    figure = Figure(figsize=(14, 11), layout="constrained")
+    for panel, tokens in zip(figure.subplots(1, len(batches), sharey=True), batches, strict=True):
+        panel.barh(names, [ours[name, WIDE, tokens] for name in names], label="ggufmm")
+        theirs = [peers.get((name, WIDE, tokens), float("nan")) for name in names]
+        panel.plot(theirs, names, "D", color="C3", markersize=4, label="the faster of llama.cpp and ik_llama.cpp")
+        panel.set(title=f"{tokens} token{'s' * (tokens > 1)}", xlabel="microseconds", ymargin=0.005)
+        panel.grid(axis="x", alpha=0.3)
+    figure.legend(*panel.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    figure.suptitle("14336 x 4096 on an H100, from the fewest bits per weight to the most")
+    figure.savefig(HERE.parent / "docs" / "types.png", dpi=80)
+
+
+if __name__ == "__main__":
+    recorded = read("peers.csv")
+    layer_table(recorded)
+    types_figure(recorded)
