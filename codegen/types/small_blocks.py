@@ -15,7 +15,6 @@ Q4_0 = Declaration(
     codes=Linear(nib32("qs"), zero=8),
     per_group={"d": half("d")},
     scale="f16(d)",
-    ds_layout="DS4",
 )
 
 Q4_1 = replace(
@@ -26,6 +25,7 @@ Q4_1 = replace(
     codes=Linear(nib32("qs")),
     per_group={"d": half("d"), "m": half("m")},
     min="-f16(m)",
+    ds_layout="DS4",
 )
 
 Q5_0 = replace(
@@ -34,7 +34,6 @@ Q5_0 = replace(
     id=6,
     fields={"d": 2, "qh": 4, "qs": 16},
     codes=Linear(nib32("qs") + bits("qh", bit="i", width=1), zero=16),
-    ds_layout="D4",
 )
 
 Q5_1 = replace(
@@ -56,7 +55,7 @@ Q6_0 = replace(
 
 Q8_0 = replace(Q5_0, name="Q8_0", id=8, fields={"d": 2, "qs": 32}, codes=Linear(bits("qs", "i"), signed=True))
 
-IQ4_NL = replace(Q4_0, name="IQ4_NL", id=20, codes=Levels(nib32("qs"), "levels_4bit"), ds_layout="D4")
+IQ4_NL = replace(Q4_0, name="IQ4_NL", id=20, codes=Levels(nib32("qs"), "levels_4bit"))
 
 Q1_0 = Declaration(
     name="Q1_0",

@@ -21,7 +21,8 @@ DIVISIONS = [
     MmqFew(8, 2, 2, 2, 5),
     MmqFew(4, 5, 1, 1, 2),
     MmqWgmma(1, 64, per_sm=2),
-    MmqMma(2, 2, 2, 16),
+    MmqMma(2, 2, 2, 48),
+    MmqMma(1, 1, 4, 16),
     MmqDp4a(2, 2, 2, 16),
     DequantBlas(64),
 ]

@@ -40,9 +40,7 @@ struct MmqFew {
         const int first_token = cluster / args.row_clusters * TOKENS, results = strips * TOKENS * pairs;
         const int warp = shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
         shared.cluster_sum.start(results);
-        Type::Tile::load_tables();
-        if (warp / K_WARPS < strips) multiply(shared, p, warp, first_strip, strips, first_token);
-        await_previous_kernel();
+        multiply(shared, p, warp, first_strip, strips, first_token);
         __syncthreads();
 
         shared.cluster_sum.ready();
@@ -64,57 +62,53 @@ private:
         DEVICE float undo(int) const { return 1; }
     };
 
-    // A warp's place in its walk: down its strips, then on to its next unit.
-    struct Cursor {
-        int strip, unit;
-        u32 strip_at, unit_at;  // in bytes, from the block's first strip
-
-        DEVICE Cursor next(const Cursor& first, int strips, u32 strip_bytes) const {
-            if (strip + ROW_WARPS < strips) return {strip + ROW_WARPS, unit, strip_at + ROW_WARPS * strip_bytes, unit_at};
-            return {first.strip, unit + unit_step, first.strip_at, unit_at + unit_step * Unit<Type>::bytes};
-        }
-    };
-
     static DEVICE void multiply(Shared& shared, const Problem& p, int warp, int first_strip, int strips, int first_token) {
-        const int lane = threadIdx.x % 32, units = p.w.units(), k = warp % K_WARPS, row_warp = ROW_WARPS > 1 ? warp / K_WARPS : 0;
-        const u32 strip_bytes = p.w.strip_bytes, first_unit = blockIdx.x % CLUSTER * K_WARPS + k;
-        const u8* top = p.w.data + first_strip * p.w.strip_bytes;
-        const auto unit_at = [&](Cursor at) { return Streamed{top + (at.strip_at + at.unit_at)}; };
-        const Cursor first = {row_warp, int(first_unit), row_warp * strip_bytes, strip_head_bytes + first_unit * Unit<Type>::bytes};
+        const u32 lane = kept(threadIdx.x % 32), k = warp % K_WARPS, row_warp = ROW_WARPS > 1 ? warp / K_WARPS : 0;
+        const int first_unit = blockIdx.x % CLUSTER * K_WARPS + k, units = row_warp < strips ? p.w.units() : 0;
+        const u8* top = kept(p.w.strip(first_strip + row_warp));
+        const u32 strip_step = kept(u32(ROW_WARPS * p.w.strip_bytes));
+        u32 strip_at = 0, unit_at = strip_head_bytes + first_unit * Unit<Type>::bytes;  // in bytes from `top`
 
-        auto scaling = HalfScaling<Type, Half>::of_strip(top + first.strip_at, lane / 4);
-        auto packed = OwnedScales<Type>::load(unit_at(first), lane);
+        HalfScaling<Type, Half> scaling;
+        OwnedScales<Type> packed;
         typename Type::Tile tiles[unit_slices];
+        const auto fetch_scales = [&] {
+            scaling = HalfScaling<Type, Half>::of_strip(top + strip_at, lane / 4);
+            packed = OwnedScales<Type>::load(Streamed{top + (strip_at + unit_at)}, lane);
+        };
+        const auto fetch_tile = [&](int slice) { tiles[slice] = Type::load_tiles(Streamed{top + (strip_at + unit_at)}, slice, lane); };
+        fetch_scales();
 #pragma unroll
-        for (int slice = 0; slice < unit_slices; ++slice) tiles[slice] = Type::load_tiles(unit_at(first), slice, lane);
+        for (int slice = 0; slice < unit_slices; ++slice) fetch_tile(slice);
+        Type::Tile::load_tables();
         Activations x(p, first_token, shared.stages[warp]);
         await_previous_kernel();
 
+        // The walk goes down the warp's strips, then on to its next unit.
 #pragma unroll 1
-        for (Cursor at = first, next; at.unit < units; at = next) {
-            if (at.strip < ROW_WARPS) x.fetch(at.unit);
+        for (int unit = first_unit, strip = row_warp; unit < units;) {
+            if (strip < ROW_WARPS) x.fetch(unit);
             const auto owned = HalfScales<Type, Half>::of_owner(packed, scaling);
             const float2 undo = {scaling.undo(0), scaling.undo(1)};
-            // Each register is refilled from the next unit as soon as it is free.
-            next = at.next(first, strips, strip_bytes);
-            const bool more = next.unit < units;
-            const auto next_unit = unit_at(next);
-            if (more) scaling = HalfScaling<Type, Half>::of_strip(top + next.strip_at, lane / 4);
-            if (more) packed = OwnedScales<Type>::load(next_unit, lane);
+            auto& partials = shared.partials[k][strip];
+            const bool first = unit == first_unit;
 
+            // Each register is refilled from the next unit as soon as it is free.
+            strip += ROW_WARPS, strip_at += strip_step;
+            if (strip >= strips) strip = row_warp, strip_at = 0, unit += unit_step, unit_at += unit_step * Unit<Type>::bytes;
+            if (unit < units) fetch_scales();
             Sums sums = {};
 #pragma unroll
             for (int slice = 0; slice < unit_slices; ++slice) {
                 x.multiply(sums, tiles[slice], owned.of_slice(slice), slice);
-                if (more) tiles[slice] = Type::load_tiles(next_unit, slice, lane);
+                if (unit < units) fetch_tile(slice);
             }
-            add_to_partials(shared.partials[k][at.strip], sums, undo, x, at.unit == first.unit);
+            add_to_partials(partials, sums, undo, x, lane, first);
         }
     }
 
     static DEVICE void add_to_partials(float2 (&partials)[TOKENS][pairs], const Sums& sums, float2 undo,
-                                       const Activations& x, bool first) {
-        const int lane = threadIdx.x % 32;
+                                       const Activations& x, u32 lane, bool first) {
 #pragma unroll
         for (int i = 0; i < min(2 * Activations::octaves, TOKENS); ++i) {
             const int token = i / 2 * 8 + lane % 4 * 2 + i % 2;

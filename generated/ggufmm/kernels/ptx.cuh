@@ -19,6 +19,13 @@ DEVICE T shuffle(T value, int lane, int width = 32) { return __shfl_sync(all_lan
 template <class T>
 DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(all_lanes, value, mask); }
 
+// A barrier among the team-th THREADS threads of the block.
+template <int THREADS>
+DEVICE void sync_team(int team) {
+    if constexpr (THREADS == 32) __syncwarp();
+    else asm volatile("bar.sync %0, %1;" :: "r"(1 + team), "n"(THREADS) : "memory");
+}
+
 DEVICE u32 warp_max(u32 value) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_max_sync(all_lanes, value);
@@ -38,6 +45,17 @@ DEVICE u32 permute(u32 low, u32 high, u32 selectors) {
 // A constant that stays in a register. Left alone, the assembler loads it again before every use.
 // Blocks are one-dimensional, so threadIdx.y is zero.
 DEVICE u32 resident(u32 constant) { return constant + threadIdx.y; }
+
+// A value whose origin the compiler forgets, so that it keeps it and does not work it out again in every pass of a loop.
+DEVICE u32 kept(u32 value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+DEVICE const u8* kept(const u8* pointer) {
+    asm volatile("" : "+l"(pointer));
+    return pointer;
+}
 
 DEVICE u32 byte_distances(u32 a, u32 b) {
     u32 distances;

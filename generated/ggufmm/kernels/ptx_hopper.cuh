@@ -57,10 +57,6 @@ DEVICE void copy_box(void* to, const TensorMap& map, int col, int row, Barrier& 
                  :: "r"(shared_address(to)), "l"(&map), "r"(col), "r"(row), "r"(shared_address(&landed)) : "memory");
 }
 
-// A barrier among the block's first THREADS threads.
-template <int THREADS>
-DEVICE void sync_first() { asm volatile("bar.sync 1, %0;" :: "n"(THREADS) : "memory"); }
-
 // Publishes this thread's barrier initializations to the cluster.
 DEVICE void fence_barrier_init() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 

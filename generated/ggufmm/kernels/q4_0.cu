@@ -49,7 +49,7 @@ struct Q4_0 {
         return Tile::load(unit + Unit<Q4_0>::slices_at, slice, lane);
     }
 
-    static constexpr DsLayout ds_layout = DsLayout::DS4;
+    static constexpr DsLayout ds_layout = DsLayout::D4;
     using Dot = VecDot<group_size, ds_layout>;
     static constexpr Dot::Mma vec_dot_mma{};
     static constexpr Dot::Dp4a vec_dot_dp4a{};

@@ -43,7 +43,7 @@ struct Record {
     DEVICE void load(Bytes section, u32 slot) {
         if constexpr (DONE < BITS) {
             constexpr int size = chunk_bits(BITS - DONE);
-            const Bytes chunk = section + slot * size / 8 + DONE * SLOTS / 8;
+            const Bytes chunk = section + (size >= 8 ? slot * (size / 8) : slot / 2) + DONE * SLOTS / 8;
             if constexpr (size >= 32) {
                 const auto loaded = read<Words<size / 8>>(chunk);
 #pragma unroll

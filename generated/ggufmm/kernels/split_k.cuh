@@ -26,7 +26,7 @@ struct SplitK {
     static DEVICE void exchange(const float (&sums)[4 * CHUNKS], Inbox& inbox, Barrier& landed, int team) {
         const int thread = threadIdx.x % THREADS;
         if constexpr (BLOCKS > 1) cluster_arrive(), cluster_await();
-        else sync_first<TEAMS * THREADS>();
+        else sync_team<TEAMS * THREADS>(0);
 #pragma unroll
         for (int n = 0; n < CHUNKS; ++n) {
             const float4 four = {sums[4 * n], sums[4 * n + 1], sums[4 * n + 2], sums[4 * n + 3]};
@@ -34,7 +34,7 @@ struct SplitK {
             if (n % BLOCKS == rank()) *slot = four;
             else send_to_block(n % BLOCKS, slot, four, landed);
         }
-        if constexpr (TEAMS > 1) sync_first<TEAMS * THREADS>();
+        if constexpr (TEAMS > 1) sync_team<TEAMS * THREADS>(0);
         if constexpr (BLOCKS > 1) landed.await(0);
     }
 

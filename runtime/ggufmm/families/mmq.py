@@ -1,60 +1,111 @@
 """`mmq_dp4a` and `mmq_mma`: tiled int8 multiplication."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import ClassVar, Self
 
 from ggufmm.cuda.kernel import Kernel, Launch
 from ggufmm.families import staging
-from ggufmm.families.base import Task, Variant
-from ggufmm.layout import ceil_div
+from ggufmm.families.base import INVARIANT_TOKENS, Task, Variant
+from ggufmm.layout import STRIP_ROWS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import Profile
 
-_STAGES = 3
+_WIDTHS = (16, 32, 48, 64, 96, 128)
+_STAGES = 4
 
 
 @dataclass(frozen=True)
 class _Mmq(Variant):
     int8 = True
     engine: ClassVar[str]
+    group_cycles: ClassVar[float]
+    """Of a scheduler, for the integer products of 16 rows, 8 tokens and 32 columns."""
 
-    row_warps: int
-    token_warps: int
     strips: int
-    warp_tokens: int
-
-    @property
-    def tile_tokens(self) -> int:
-        return self.token_warps * self.warp_tokens
-
-    def blocks(self, task: Task) -> int:
-        return ceil_div(task.strips, self.row_warps * self.strips) * ceil_div(task.tokens, self.tile_tokens)
+    """For each warp."""
+    row_warps: int
+    teams: int
+    """Sets of warps that split K."""
+    tokens: int
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        width = next(width for width in (16, 32, 64, 128) if width >= min(task.tokens, profile.widest_tile))
-        token_warps = ceil_div(width, 64)
-        strips = (2, 1) if cls.engine == "mma" else (1,)
-        by_size = [cls(4, token_warps, count, width // token_warps) for count in strips]
-        by_size.append(cls(2, width // 16, 1, 16))
-        return next((variant for variant in by_size if variant.blocks(task) >= profile.sms), by_size[-1])
+        return cls.ranked(task, profile)[0]
+
+    @classmethod
+    def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
+        if task.tokens > INVARIANT_TOKENS and not profile.clusters:  # Hopper's own families are far ahead
+            yield from cls.ranked(task, profile)[:4]
+
+    @classmethod
+    def ranked(cls, task: Task, profile: Profile) -> list[Self]:
+        """Every variant that fits in registers and shared memory, by its estimated time."""
+        variants = [
+            cls(strips, row_warps, warps // row_warps, width)
+            for strips, row_warps, warps, width in product((2, 1), (1, 2, 4, 8), (4, 8, 16), _WIDTHS)
+            if row_warps <= warps <= row_warps * task.units and width <= profile.widest_tile
+        ]
+        fitting = [variant for variant in variants if variant._resident(task, profile)]
+        return sorted(fitting, key=lambda variant: variant._cycles(task, profile))
+
+    @property
+    def warps(self) -> int:
+        return self.row_warps * self.teams
+
+    @property
+    def ahead(self) -> int:
+        return UNIT_SLICES if self.tokens <= 32 and self.engine == "mma" else 1
+
+    def blocks(self, task: Task) -> int:
+        return ceil_div(task.strips, self.row_warps * self.strips) * ceil_div(task.tokens, self.tokens)
+
+    def shared_bytes(self, task: Task) -> int:
+        rings = self.teams * _STAGES * self.tokens * staging.q8_1_slice_bytes(task)
+        return max(rings, (self.teams - 1) * self.row_warps * self.strips * STRIP_ROWS * self.tokens * 4, 512 * self.row_warps)
+
+    def _registers(self, task: Task) -> int:
+        """A safe estimate."""
+        fetched = self.ahead * task.type.slice_bytes // 128
+        scales = 32 if task.type.group_size == 16 else 14 if task.type.ds_layout == "D4" else 28
+        return 58 + self.strips * (self.tokens // 2 + fetched + scales + (40 if self.engine == "dp4a" else 12))
+
+    def _resident(self, task: Task, profile: Profile) -> int:
+        """Blocks that fit on an SM."""
+        by_registers = 2048 // self.warps // self._registers(task) if self._registers(task) < 256 else 0
+        return min(by_registers, profile.shared_bytes // (self.shared_bytes(task) + task.type.table_bytes))
+
+    def _cycles(self, task: Task, profile: Profile) -> float:
+        load = ceil_div(self.blocks(task), profile.sms)
+        together = min(load, self._resident(task, profile))
+        slices = ceil_div(task.units, self.teams) * UNIT_SLICES
+        scaling = 8 * 32 // task.type.group_size + 4 * (task.type.ds_layout != "D4")
+        per_strip = 6 * task.type.decode_cost + 60 + self.tokens // 4 * (self.group_cycles + scaling)
+        per_slice = self.strips * per_strip + self.tokens * (0.5 + 0.5 / self.row_warps) + 40
+        issue = load * self.warps / 4 * slices * per_slice * (1 + 2 / (together * self.warps))
+        slice_bytes = self.row_warps * self.strips * task.type.unit_bytes / 4 + self.tokens * staging.q8_1_slice_bytes(task)
+        intake = load * task.slices * slice_bytes / 20
+        ending = ceil_div(load, together) * (2500 + self.teams * self.strips * self.tokens * 2)
+        return float((issue**4 + intake**4) ** 0.25 + ending)
 
     def scratch_bytes(self, task: Task) -> int:
-        return staging.q8_1_bytes(task)
+        return staging.q8_1_bytes(task) + self.tokens * staging.q8_1_slice_bytes(task)  # the last tile may overhang
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
-        tile = (self.row_warps, self.token_warps, self.strips, self.warp_tokens)
-        arguments = (task.type, task.dtype.cuda, f"Engine::{self.engine}", *tile, _STAGES)
-        shared_bytes = _STAGES * self.tile_tokens * staging.q8_1_slice_bytes(task)
-        kernel = Kernel("mmq", "Mmq", arguments, 32 * self.row_warps * self.token_warps, shared_bytes)
+        tile = (self.strips, self.row_warps, self.teams, self.tokens, _STAGES, self.ahead)
+        arguments = (task.type, task.dtype.cuda, f"Engine::{self.engine}", *tile)
+        kernel = Kernel("mmq", "Mmq", arguments, 32 * self.warps, self.shared_bytes(task))
         return [staging.to_q8_1(task), Launch(kernel, self.blocks(task), early=True)]
 
 
 class MmqDp4a(_Mmq):
     family = "mmq_dp4a"
     engine = "dp4a"
+    group_cycles = 64
 
 
 class MmqMma(_Mmq):
     family = "mmq_mma"
     engine = "mma"
     oldest_capability = 75
+    group_cycles = 8

@@ -48,7 +48,7 @@ struct Warp {
 
 struct Block {
     unsigned char* shared;
-    Meeting all, first;
+    Meeting all, teams[16];
     Warp warps[32];
 };
 

@@ -10,6 +10,9 @@ T shuffle(T value, int lane, int width = 32) { return machine::exchange(value)[t
 template <class T>
 T shuffle_xor(T value, int mask) { return shuffle(value, threadIdx.x % 32 ^ mask); }
 
+template <int THREADS>
+void sync_team(int team) { machine::self->block->teams[team].meet(THREADS); }
+
 inline u32 warp_max(u32 value) {
     const auto lanes = machine::exchange(value);
     for (int lane = 0; lane < 32; ++lane) value = max(value, lanes[lane]);
@@ -24,6 +27,9 @@ inline u32 permute(u32 low, u32 high, u32 selectors) {
     }
     return bytes;
 }
+
+template <class T>
+T kept(T value) { return value; }
 
 inline u32 resident(u32 constant) { return constant; }
 

@@ -44,9 +44,6 @@ inline void copy_box(void* to, const TensorMap& map, int col, int row, Barrier& 
     landed.account(0, -128 * map.box_rows);
 }
 
-template <int THREADS>
-void sync_first() { machine::self->block->first.meet(THREADS); }
-
 inline void fence_barrier_init() {}
 
 inline void cluster_arrive() { ++machine::self->cluster_arrivals, ++machine::progress; }
