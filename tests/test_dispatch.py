@@ -45,7 +45,7 @@ def test_an_unknown_architecture_gets_the_nearest_safe_profile(capability, like)
 
 @pytest.mark.parametrize(("arch", "kernel", "widest"), [("sm_70", "mmq_dp4a", 64), ("sm_86", "mmq_mma", 128)])
 def test_widest_tiles(arch, kernel, widest):
-    plans = [ggufmm.plan("Q4_K", (14336, 4096), tokens, arch, kernel=kernel) for tokens in (9, 64, 129, 4096)]
+    plans = [ggufmm.plan("Q4_0", (14336, 4096), tokens, arch, kernel=kernel) for tokens in (9, 64, 129, 4096)]
     assert max(plan.variant.tokens for plan in plans) == widest
 
 

@@ -1,6 +1,6 @@
 """Ragged shapes for compute-sanitizer, in buffers of exactly their size: `./run sanitize`."""
 
-import sys
+import argparse
 
 import cupy
 import numpy as np
@@ -15,30 +15,38 @@ from tests.kernels.test_shapes import DIVISIONS, RAGGED
 from tests.support import Device, activations
 
 
-def run_families(gpu, name, rows, cols, tokens, dtype):
+def run_families(gpu, skipped, name, rows, cols, tokens, dtype):
     w = random_weights(name, (rows, cols))
     prepared = gpu.put(w)
     np.testing.assert_array_equal(prepared.to_bytes(), w.to_bytes())
     np.testing.assert_array_equal(gpu.get(ggufmm.dequantize(prepared)), ggufmm.dequantize(w))
     families = [
-        f for f, family in FAMILIES.items() if not family.obstacle(Task(w.type, rows, cols, tokens, F16), gpu.profile)
+        f
+        for f, family in FAMILIES.items()
+        if f not in skipped and not family.obstacle(Task(w.type, rows, cols, tokens, F16), gpu.profile)
     ]
     for family in families:
         gpu.check(activations((tokens, cols), dtype), w, family, bias=activations(rows, dtype) / 100)
     return len(families)
 
 
-def main(names):
+def main(names, skipped):
     cupy.cuda.set_allocator(None)
     gpu = Device(cupy_library())
-    count = sum(run_families(gpu, "Q4_0", *shape, "float16") for shape in RAGGED)
+    count = sum(run_families(gpu, skipped, "Q4_0", *shape, "float16") for shape in RAGGED)
     for name in names:
         found = ggufmm.TYPES[name]
-        count += run_families(gpu, name, 16 + 3 * found.pack_rows, 512 + max(32, found.block_size), 11, "float32")
+        count += run_families(
+            gpu, skipped, name, 16 + 3 * found.pack_rows, 512 + max(32, found.block_size), 11, "float32"
+        )
     for variant in DIVISIONS:
         gpu.check(activations((83, 1184), "bfloat16"), random_weights("Q8_0", (150, 1184)), variant)
     print(f"{count + len(DIVISIONS)} matmuls checked")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ggufmm.TYPES)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("types", nargs="*", default=list(ggufmm.TYPES))
+    parser.add_argument("--skip", nargs="*", default=[], choices=FAMILIES)
+    options = parser.parse_args()
+    main(options.types, options.skip)

@@ -63,7 +63,7 @@ private:
     static DEVICE int slice_of(int team, u32 n) { return (team + n / unit_slices * TEAMS) * unit_slices + n % unit_slices; }
 
     static DEVICE void multiply(Totals& totals, const Problem& p, Stage (&ring)[STAGES], int team, int first_strip, int first_token) {
-        const int lane = threadIdx.x % 32, slices = p.w.slices();
+        const int lane = kept(threadIdx.x % 32), slices = p.w.slices();
         const u8* units[STRIPS];
         Int8Scaling<Type> scaling[STRIPS];
         OwnedScales<Type> packed[STRIPS];
@@ -79,14 +79,15 @@ private:
         };
 #pragma unroll
         for (int s = 0; s < STRIPS; ++s) {
-            units[s] = p.w.first_unit(first_strip + s);
+            units[s] = kept(p.w.first_unit(first_strip + s));
             scaling[s] = Int8Scaling<Type>::of_strip(p.w.strip(first_strip + s), lane / 4);
         }
 #pragma unroll
         for (int n = 0; n < AHEAD; ++n) fetch_weights(n);
+        const Feeder feeder(p, first_token);
         await_previous_kernel();
 #pragma unroll
-        for (int n = 0; n < STAGES - 1; ++n) fetch_activations(ring[n], p, slice_of(team, n), first_token);
+        for (int n = 0; n < STAGES - 1; ++n) feeder.fetch(ring[n], slice_of(team, n));
 
 #pragma unroll 1
         for (u32 first = 0; slice_of(team, first) < slices; first += unit_slices) {
@@ -107,42 +108,51 @@ private:
                 fetch_weights(n + AHEAD);
                 await_copies<STAGES - 2>();
                 sync_team<team_threads>(team);
-                fetch_activations(ring[(n + STAGES - 1) % STAGES], p, slice_of(team, n + STAGES - 1), first_token);
-                if constexpr (ENGINE == Engine::mma) multiply_mma(totals, w, scales, ring[n % STAGES]);
+                feeder.fetch(ring[(n + STAGES - 1) % STAGES], slice_of(team, n + STAGES - 1));
+                if constexpr (ENGINE == Engine::mma) multiply_mma(totals, w, scales, ring[n % STAGES], lane);
                 else multiply_dp4a(totals, w, scales, ring[n % STAGES]);
             }
         }
     }
 
-    // A tile that overhangs the batch copies whatever follows it, and those results are dropped.
-    static DEVICE void fetch_activations(Stage& stage, const Problem& p, int slice, int first_token) {
-        const QuantizedActivations<Type::ds_layout> x(p);
-        if (slice < p.w.slices()) {
-            copy_as_team<Quarter, sizeof stage.quarters>(stage.quarters, &x.quarter(slice, first_token, 0));
-            copy_as_team<Words<alignof(TokenDs)>, sizeof stage.ds>(stage.ds, &x.ds(slice, first_token));
+    // A thread's part in filling its team's stages. A tile that overhangs the batch copies whatever
+    // follows it, and those results are dropped.
+    struct Feeder {
+        using DsPiece = Words<alignof(TokenDs)>;
+        const u8 *quarters, *scales;
+        u32 thread, tokens, slices;
+
+        DEVICE Feeder(const Problem& p, int first_token) : thread(kept(threadIdx.x % team_threads)), tokens(p.tokens), slices(p.w.slices()) {
+            const QuantizedActivations<Type::ds_layout> x(p);
+            quarters = kept((const u8*)(&x.quarter(0, first_token, 0) + thread));
+            scales = kept((const u8*)((const DsPiece*)&x.ds(0, first_token) + thread));
         }
-        commit_copies();
-    }
 
-    template <class Piece, int BYTES>
-    static DEVICE void copy_as_team(void* to, const void* from) {
-        constexpr int pieces = BYTES / sizeof(Piece);
-        const u32 thread = threadIdx.x % team_threads;
+        DEVICE void fetch(Stage& stage, u32 slice) const {
+            if (slice < slices) {
+                copy<Quarter, sizeof stage.quarters>(stage.quarters, quarters + u64(slice * tokens) * slice_cols);
+                copy<DsPiece, sizeof stage.ds>(stage.ds, scales + u64(slice * tokens) * sizeof(TokenDs));
+            }
+            commit_copies();
+        }
+
+        template <class Piece, int BYTES>
+        DEVICE void copy(void* to, const u8* from) const {
+            constexpr int pieces = BYTES / sizeof(Piece);
 #pragma unroll
-        for (int first = 0; first < pieces; first += team_threads)
-            if (first + team_threads <= pieces || first + thread < pieces)
-                copy_async((Piece*)to + thread + first, (const Piece*)from + thread + first);
-    }
+            for (int first = 0; first < pieces; first += team_threads)
+                if (first + team_threads <= pieces || first + thread < pieces) copy_async((Piece*)to + thread + first, (const Piece*)from + first);
+        }
+    };
 
-    static DEVICE void multiply_mma(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS], const Stage& stage) {
+    static DEVICE void multiply_mma(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS], const Stage& stage, u32 lane) {
         struct alignas(16) TwoTokens {
             TokenDs ds[2];
         };
-        const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int n = 0; n < octaves; ++n) {
-            const Quarter x = stage.quarters[8 * n + lane / 4][lane % 4];
-            const TwoTokens two = (const TwoTokens&)stage.ds[lane_token(2 * n)];
+            const Quarter x = (&stage.quarters[8 * n][0])[lane];
+            const TwoTokens two = (const TwoTokens&)stage.ds[8 * n + lane % 4 * 2];
 #pragma unroll
             for (int s = 0; s < STRIPS; ++s) Type::vec_dot_mma(totals[s][n], w[s], scales[s], x, two.ds);
         }

@@ -11,7 +11,7 @@ template <class Type, class Dtype, int TOKENS, int SPLIT, int ROWS, int INTERLEA
 struct Mmvq {
     using Args = Problem;
     static constexpr int pairs = ceil_div(ROWS, 2), virtual_lanes = 4 * pairs;
-    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32, min_blocks = threads < 384 ? (TOKENS > 2 ? 384 : 512) / threads : 1;
+    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32, min_blocks = threads > 256 ? 1 : (TOKENS > 3 ? 256 : TOKENS > 1 ? 384 : 512) / threads;
     static constexpr int shared_bytes = SPLIT * TOKENS * pairs * sizeof(float2);
 
     // A lane's share of a unit: the slice whose scales it owns.
@@ -68,6 +68,7 @@ private:
         const int virtual_warp = threadIdx.x / virtual_lanes, owner = row % strip_rows * 2 + lane_slice();
         const int units = virtual_warp < SPLIT ? ceil_div(p.w.slices() - owner % 4, unit_slices) : 0;
         const auto unit = [&](int u) { return p.w.first_unit(row / strip_rows) + i64(u) * Unit<Type>::bytes; };
+        constexpr bool early = TOKENS <= 4;  // more tokens leave no registers for the next unit
         Fetched next;
         if (virtual_warp < units) next.load(unit(virtual_warp), owner);
         Type::Tile::load_tables();
@@ -79,7 +80,7 @@ private:
             const auto scales = Int8Scales<Type>::of_owner(next.scales, scaling);
             Int8Tile w[4];
             scales.decode(w, next.tiles);
-            if (u + SPLIT < units) next.load(unit(u + SPLIT), owner);
+            if (early && u + SPLIT < units) next.load(unit(u + SPLIT), owner);
 
             const int slice = u * unit_slices + owner % 4;
 #pragma unroll
@@ -94,6 +95,7 @@ private:
                     totals[t] = {FIRST ? total.x : 0, SECOND ? total.y : 0};
                 }
             }
+            if (!early && u + SPLIT < units) next.load(unit(u + SPLIT), owner);
         }
     }
 

@@ -52,8 +52,14 @@ DEVICE u32 kept(u32 value) {
     return value;
 }
 
+DEVICE float kept(float value) {
+    asm volatile("" : "+f"(value));
+    return value;
+}
+
 DEVICE const u8* kept(const u8* pointer) {
     asm volatile("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
     return pointer;
 }
 

@@ -78,18 +78,18 @@ struct VecDot {
 template <class Type>
 struct Int8Scales : Type::Dot::Scales {
     static constexpr int groups = Type::Dot::groups;
-    // With the activations' sums at hand, codes stay unsigned and their zero joins the min.
     static constexpr bool has_sums = Type::Dot::has_sums;
+    static_assert(!has_sums || Type::zero == 0, "codes that have a min are used as they are");
 
-    int shift[2][groups];
+    u32 to_excess_128[2][groups];  // added to a quad
 
     static DEVICE Int8Scales of_owner(const OwnedScales<Type>& owned, const Int8Scaling<Type>& scaling) {
         Int8Scales own;
         each([&](int r, int g) {
             const Group group = owned.decode(r, g);
-            own.scale[r][g] = group.scale * scaling.gain(r);
-            own.min[r][g] = fmaf(group.scale, Type::zero, group.min) * scaling.gain(r);
-            own.shift[r][g] = group.shift;
+            own.scale[r][g] = kept(group.scale * scaling.gain(r));
+            if constexpr (has_sums) own.min[r][g] = kept(group.min * scaling.gain(r));
+            own.to_excess_128[r][g] = Type::has_shift ? kept(every_byte(128 - Type::zero + group.shift)) : unshifted;
         });
         return own;
     }
@@ -100,7 +100,7 @@ struct Int8Scales : Type::Dot::Scales {
         each([&](int r, int g) {
             theirs.scale[r][g] = shuffle(this->scale[r][g], slice, 4);
             theirs.min[r][g] = has_sums ? shuffle(this->min[r][g], slice, 4) : 0;
-            theirs.shift[r][g] = Type::has_shift ? shuffle(shift[r][g], slice, 4) : 0;
+            theirs.to_excess_128[r][g] = Type::has_shift ? shuffle(to_excess_128[r][g], slice, 4) : unshifted;
         });
         return theirs;
     }
@@ -130,9 +130,10 @@ struct Int8Scales : Type::Dot::Scales {
     }
 
 private:
+    static constexpr u32 unshifted = every_byte(128 - Type::zero);
+
     DEVICE u32 to_int8(u32 quad, int step, int r) const {
-        const u32 to_excess_128 = every_byte(128 - Type::zero + shift[r][step * groups / slice_steps]);
-        return has_sums ? quad : (quad + to_excess_128) ^ every_byte(0x80);
+        return has_sums ? quad : (quad + to_excess_128[r][step * groups / slice_steps]) ^ every_byte(0x80);
     }
 
     template <class Visit>

@@ -12,7 +12,6 @@ from ggufmm.layout import STRIP_ROWS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import Profile
 
 _WIDTHS = (16, 32, 48, 64, 96, 128)
-_STAGES = 4
 
 
 @dataclass(frozen=True)
@@ -43,15 +42,24 @@ class _Mmq(Variant):
         """Every variant that fits in registers and shared memory, by its estimated time."""
         variants = [
             cls(strips, row_warps, warps // row_warps, width)
-            for strips, row_warps, warps, width in product((2, 1), (1, 2, 4, 8), (4, 8, 16), _WIDTHS)
+            for strips, row_warps, warps, width in product((2, 1), (1, 2, 4, 8), (4, 8), _WIDTHS)
             if row_warps <= warps <= row_warps * task.units and width <= profile.widest_tile
         ]
         fitting = [variant for variant in variants if variant._resident(task, profile)]
+        if (
+            task.type.ds_layout != "D4"
+        ):  # with two floats a token in flight, one strip leaves a wide tile no work to overlap
+            fitting = [variant for variant in fitting if variant.strips == 2 or variant.tokens <= 64]
         return sorted(fitting, key=lambda variant: variant._cycles(task, profile))
 
     @property
     def warps(self) -> int:
         return self.row_warps * self.teams
+
+    @property
+    def stages(self) -> int:
+        """A wide tile works on one slice for longer than the next takes to arrive."""
+        return 2 if self.tokens > 48 else 4
 
     @property
     def ahead(self) -> int:
@@ -61,14 +69,17 @@ class _Mmq(Variant):
         return ceil_div(task.strips, self.row_warps * self.strips) * ceil_div(task.tokens, self.tokens)
 
     def shared_bytes(self, task: Task) -> int:
-        rings = self.teams * _STAGES * self.tokens * staging.q8_1_slice_bytes(task)
-        return max(rings, (self.teams - 1) * self.row_warps * self.strips * STRIP_ROWS * self.tokens * 4, 512 * self.row_warps)
+        rings = self.teams * self.stages * self.tokens * staging.q8_1_slice_bytes(task)
+        return max(
+            rings, (self.teams - 1) * self.row_warps * self.strips * STRIP_ROWS * self.tokens * 4, 512 * self.row_warps
+        )
 
     def _registers(self, task: Task) -> int:
-        """A safe estimate."""
+        """An estimate that errs upward: `benchmarks/spills.py` checks it."""
         fetched = self.ahead * task.type.slice_bytes // 128
-        scales = 32 if task.type.group_size == 16 else 14 if task.type.ds_layout == "D4" else 28
-        return 58 + self.strips * (self.tokens // 2 + fetched + scales + (40 if self.engine == "dp4a" else 12))
+        scales = 25 if task.type.group_size == 16 else 12 if task.type.ds_layout == "D4" else 34
+        shared_work = 56 + 20 // self.row_warps + 8 * (self.teams > 2)
+        return shared_work + self.strips * (self.tokens // 2 + fetched + scales + (40 if self.engine == "dp4a" else 12))
 
     def _resident(self, task: Task, profile: Profile) -> int:
         """Blocks that fit on an SM."""
@@ -80,10 +91,12 @@ class _Mmq(Variant):
         together = min(load, self._resident(task, profile))
         slices = ceil_div(task.units, self.teams) * UNIT_SLICES
         scaling = 8 * 32 // task.type.group_size + 4 * (task.type.ds_layout != "D4")
-        per_strip = 6 * task.type.decode_cost + 60 + self.tokens // 4 * (self.group_cycles + scaling)
+        per_strip = 6 * task.type.decode_cost + 50 + self.tokens // 4 * (self.group_cycles + scaling)
         per_slice = self.strips * per_strip + self.tokens * (0.5 + 0.5 / self.row_warps) + 40
-        issue = load * self.warps / 4 * slices * per_slice * (1 + 2 / (together * self.warps))
-        slice_bytes = self.row_warps * self.strips * task.type.unit_bytes / 4 + self.tokens * staging.q8_1_slice_bytes(task)
+        issue = load * self.warps / 4 * slices * per_slice * (1 + 3 / (together * self.warps))
+        slice_bytes = self.row_warps * self.strips * task.type.unit_bytes / 4 + self.tokens * staging.q8_1_slice_bytes(
+            task
+        )
         intake = load * task.slices * slice_bytes / 20
         ending = ceil_div(load, together) * (2500 + self.teams * self.strips * self.tokens * 2)
         return float((issue**4 + intake**4) ** 0.25 + ending)
@@ -92,7 +105,7 @@ class _Mmq(Variant):
         return staging.q8_1_bytes(task) + self.tokens * staging.q8_1_slice_bytes(task)  # the last tile may overhang
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
-        tile = (self.strips, self.row_warps, self.teams, self.tokens, _STAGES, self.ahead)
+        tile = (self.strips, self.row_warps, self.teams, self.tokens, self.stages, self.ahead)
         arguments = (task.type, task.dtype.cuda, f"Engine::{self.engine}", *tile)
         kernel = Kernel("mmq", "Mmq", arguments, 32 * self.warps, self.shared_bytes(task))
         return [staging.to_q8_1(task), Launch(kernel, self.blocks(task), early=True)]

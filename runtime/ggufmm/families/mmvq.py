@@ -34,12 +34,17 @@ class Mmvq(Variant):
     def choose(cls, task: Task, profile: Profile) -> Self:
         # The split sets the order of summation, so it must not depend on the batch.
         wanted = min(task.units, ceil_div(12 * profile.sms, task.strips))
-        return cls(min(task.tokens, 8), next((split for split in (2, 4, 8) if split >= wanted), 16))
+        split = next((split for split in (2, 4, 8) if split >= wanted), 16)
+        return cls(
+            min(task.tokens, 8), split, min(STRIP_ROWS, 128 // split)
+        )  # at most 256 threads, for registers' sake
 
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
         if task.tokens <= 8:
-            yield from (replace(cls.choose(task, profile), rows=rows) for rows in (4, STRIP_ROWS))
+            chosen = cls.choose(task, profile)
+            fewer = (4, 2, 1) if task.strips < profile.sms // 4 else (4,)  # these can only help to fill the chip
+            yield from (replace(chosen, rows=rows) for rows in (chosen.rows, *fewer))
 
     def scratch_bytes(self, task: Task) -> int:
         return staging.q8_1_bytes(task, self.interleave)
@@ -62,7 +67,8 @@ class MmvqInterleaved(Mmvq):
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        return cls(min(task.tokens, 4), Mmvq.choose(task, profile).split)
+        plain = Mmvq.choose(task, profile)
+        return cls(min(task.tokens, 4), plain.split, plain.rows)
 
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
