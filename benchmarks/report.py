@@ -56,6 +56,12 @@ def layer_table(peers: Times) -> None:
         )
 
 
+def ratio_table(peers: Times, name: str) -> None:
+    ours = read(name, library=OURS)
+    batches = sorted({tokens for _, _, tokens in ours})
+    print_table(["tokens", *batches], [[name, *(f"{layer(peers, t) / layer(ours, t):.2f}x" for t in batches)]])
+
+
 def types_figure(peers: Times) -> None:
     ours = read("types.csv", library=OURS)
     batches = sorted({tokens for _, _, tokens in ours})
@@ -84,3 +90,5 @@ if __name__ == "__main__":
     recorded = read("peers.csv")
     layer_table(recorded)
     types_figure(recorded)
+    for run in ("interrupted.csv", "sm_86.csv", "sm_86_mmvq.csv"):
+        ratio_table(recorded, run)

@@ -24,7 +24,8 @@ def _compile(launches, profile):
     logs = [compiler.compile_kernel(kernel, target)[1] for kernel in {launch.kernel for launch in launches}]
     assert logs
     for log in logs:
-        assert not re.search("warning|Performance Loss", log), log
+        # NVRTC 12.9 warns about sm_70 itself, whatever the code.
+        assert not re.search("warning(?!: Architectures prior to)|Performance Loss", log), log
     return logs
 
 

@@ -39,9 +39,10 @@ def main(names, skipped):
         count += run_families(
             gpu, skipped, name, 16 + 3 * found.pack_rows, 512 + max(32, found.block_size), 11, "float32"
         )
-    for variant in DIVISIONS:
+    divisions = [variant for variant in DIVISIONS if variant.family not in skipped]
+    for variant in divisions:
         gpu.check(activations((83, 1184), "bfloat16"), random_weights("Q8_0", (150, 1184)), variant)
-    print(f"{count + len(DIVISIONS)} matmuls checked")
+    print(f"{count + len(divisions)} matmuls checked")
 
 
 if __name__ == "__main__":

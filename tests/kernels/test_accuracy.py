@@ -7,7 +7,7 @@ import ggufmm
 from ggufmm.dtypes import find_dtype
 from ggufmm.families.mmvq import Mmvq, MmvqInterleaved
 from ggufmm.synthetic import random_weights
-from tests.support import activations, every_dtype, every_family, every_type, golden
+from tests.support import activations, assert_meets_contract, every_dtype, every_family, every_type, golden
 
 
 @every_family
@@ -107,3 +107,11 @@ def test_interleaving_and_rows_per_warp_keep_the_bits_of_mmvq(device, family, to
     np.testing.assert_array_equal(
         device.matmul(x, w, family(tokens, 4, rows), bias), device.matmul(x, w, Mmvq(1, 4), bias)
     )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [1, 8, 9, 16, 17, 63, 64, 65, 128, 129])
+@pytest.mark.parametrize(("name", "dtype"), [("IQ4_KS_R4", "float16"), ("Q4_K", "bfloat16"), ("Q6_K", "float32")])
+def test_default_dispatch_on_both_sides_of_each_threshold(gpu, name, dtype, tokens):
+    w, x = random_weights(name, (260, 2304)), activations((tokens, 2304), dtype)
+    assert_meets_contract(gpu.matmul(x, w, None), x, w, ggufmm.plan(name, w.shape, tokens, dtype=dtype).kernel)

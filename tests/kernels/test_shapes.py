@@ -44,6 +44,8 @@ def test_ragged_shapes_write_all_of_out_and_nothing_else(device, family, rows, c
 @pytest.mark.parametrize("variant", DIVISIONS, ids=str)
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_ways_to_divide_the_work(device, variant, dtype):
+    if getattr(variant, "cluster", 1) > 1 and not device.profile.clusters:
+        pytest.skip("clusters need Hopper")
     w = random_weights("Q8_0", (150, 1184))
     device.check(activations((83, 1184), dtype), w, variant, bias=activations(150, dtype) / 10)
 

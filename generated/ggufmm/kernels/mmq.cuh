@@ -24,10 +24,11 @@ struct Mmq {
         TokenDs ds[TOKENS];
     };
 
-    union Shared {
-        Stage rings[TEAMS][STAGES];
-        float4 partials[TEAMS > 1 ? (TEAMS - 1) * STRIPS * octaves : 1][team_threads];
+    union TeamShared {
+        Stage ring[STAGES];
+        float4 partials[TEAMS > 1 ? STRIPS * octaves : 1][team_threads];
     };
+    using Shared = TeamShared[TEAMS];
 
     static constexpr int threads = TEAMS * team_threads, min_blocks = 1, shared_bytes = sizeof(Shared);
 
@@ -41,7 +42,7 @@ struct Mmq {
         Type::Tile::load_tables();
 
         Totals totals = {};
-        multiply(totals, p, shared.rings[team], team, first_strip, first_token);
+        multiply(totals, p, shared[team].ring, team, first_strip, first_token);
         if constexpr (TEAMS > 1) {
             add_teams(totals, shared, team);
             if (team > 0) return;
@@ -180,10 +181,8 @@ private:
     }
 
     static DEVICE void add_teams(Totals& totals, Shared& shared, int team) {
-        const auto slot = [&](int from, int i) -> float4& {
-            return shared.partials[(from - 1) * STRIPS * octaves + i][threadIdx.x % team_threads];
-        };
-        __syncthreads();  // the partial sums overwrite the rings
+        const auto slot = [&](int from, int i) -> float4& { return shared[from].partials[i][threadIdx.x % team_threads]; };
+        sync_team<team_threads>(team);  // its partial sums overwrite its ring
 #pragma unroll
         for (int i = 0; i < STRIPS * octaves; ++i) {
             const float* four = totals[i / octaves][i % octaves];

@@ -68,7 +68,7 @@ struct MmqWgmma {
         Shared& shared = *(Shared*)shared_memory();
         const int warp = shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
         const Work work(args.problem);
-        if (warp == 0) shared.w_barriers.init(tile_strips);
+        if (warp == 0) shared.w_barriers.init(32 * tile_strips);
         if (warp == 1) shared.x_barriers.init(tile_strips);
         if (threadIdx.x == 64) Split::init(shared.inbox_barrier);
         Type::Tile::load_tables();

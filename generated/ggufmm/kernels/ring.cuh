@@ -8,10 +8,10 @@ struct RingBarriers {
     Barrier filled[STAGES], drained[STAGES];
 
     // By one warp. The block must synchronize before any use.
-    DEVICE void init(int draining_warps) {
+    DEVICE void init(int releases) {
         for (int stage = threadIdx.x % 32; stage < STAGES; stage += 32) {
             filled[stage].init(1);
-            drained[stage].init(draining_warps);
+            drained[stage].init(releases);
         }
         fence_copy_engine();
     }
@@ -36,14 +36,12 @@ struct RingCursor {
 
     DEVICE void await_filled() const { filled().await(lap); }
 
-    // By a whole warp, when it has done with the current stage.
-    DEVICE void release() const { release(stage); }
+    // By each thread that loads from the stage, when it has done so.
+    DEVICE void release() const { barriers.drained[stage].arrive(); }
 
-    DEVICE void release_previous() const { release(previous); }
-
-private:
-    DEVICE void release(int which) const {
+    // By a whole warp, which counts once, when its wgmmas have done with the stage.
+    DEVICE void release_previous() const {
         __syncwarp();
-        barriers.drained[which].arrive_as_warp();
+        barriers.drained[previous].arrive_as_warp();
     }
 };

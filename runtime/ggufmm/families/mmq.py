@@ -69,15 +69,16 @@ class _Mmq(Variant):
         return ceil_div(task.strips, self.row_warps * self.strips) * ceil_div(task.tokens, self.tokens)
 
     def shared_bytes(self, task: Task) -> int:
-        rings = self.teams * self.stages * self.tokens * staging.q8_1_slice_bytes(task)
-        return max(
-            rings, (self.teams - 1) * self.row_warps * self.strips * STRIP_ROWS * self.tokens * 4, 512 * self.row_warps
+        ring = self.stages * self.tokens * staging.q8_1_slice_bytes(task)
+        partial_sums = (
+            self.row_warps * self.strips * STRIP_ROWS * self.tokens * 4 if self.teams > 1 else 512 * self.row_warps
         )
+        return self.teams * max(ring, partial_sums)
 
     def _registers(self, task: Task) -> int:
         """An estimate that errs upward: `benchmarks/spills.py` checks it."""
         fetched = self.ahead * task.type.slice_bytes // 128
-        scales = 25 if task.type.group_size == 16 else 12 if task.type.ds_layout == "D4" else 34
+        scales = 25 if task.type.group_size == 16 else 12 if task.type.ds_layout == "D4" else 38
         shared_work = 56 + 20 // self.row_warps + 8 * (self.teams > 2)
         return shared_work + self.strips * (self.tokens // 2 + fetched + scales + (40 if self.engine == "dp4a" else 12))
 

@@ -9,10 +9,11 @@ struct alignas(64) TensorMap {
 };
 
 struct Barrier {
-    u8 arrivals, pending, phase;
+    u32 arrivals : 15, pending : 15, phase : 1;
     int bytes;
 
     void init(int count) { arrivals = pending = count, phase = bytes = 0; }
+    void arrive() { account(1, 0); }
     void arrive_as_warp() { if (threadIdx.x % 32 == 0) account(1, 0); }
     void arrive_expecting(int count) { account(1, count); }
     void await(u32 parity) { while (phase == parity) machine::yield(); }
