@@ -35,11 +35,13 @@ struct Dequantize {
         if (out_row >= args.out_rows) return;
 
         u8* staged = shared_memory() + (threadIdx.x - lane) * lane_bytes;
-        if (first_slice + lane < w.slices()) decode((Vector*)(staged + lane * lane_bytes), args, out_row, first_slice + lane);
+        if (first_slice + lane < w.slices())
+            decode((Vector*)(staged + lane * lane_bytes), args, out_row, first_slice + lane);
         __syncwarp();
         Vector* out = (Vector*)args.out + out_row * (w.cols / 8) + first_slice * slice_vectors;
         const int count = min(32 * slice_vectors, w.cols / 8 - first_slice * slice_vectors);
-        for (int i = lane; i < count; i += 32) out[i] = ((Vector*)(staged + i / slice_vectors * lane_bytes))[i % slice_vectors];
+        for (int i = lane; i < count; i += 32)
+            out[i] = ((Vector*)(staged + i / slice_vectors * lane_bytes))[i % slice_vectors];
     }
 
 private:
@@ -65,7 +67,8 @@ private:
         const auto owned = OwnedScales<Type>::load(unit, first_lane + slice % unit_slices);
         typename Type::Tile tiles[4];
 #pragma unroll
-        for (int part = 0; part < 4; ++part) tiles[part] = Type::load_tiles(unit, slice % unit_slices, first_lane + part);
+        for (int part = 0; part < 4; ++part)
+            tiles[part] = Type::load_tiles(unit, slice % unit_slices, first_lane + part);
 
 #pragma unroll
         for (int step = 0; step < slice_steps; ++step) {
@@ -75,7 +78,8 @@ private:
             Vector halves[2];
 #pragma unroll
             for (int part = 0; part < 4; ++part) {
-                const u32 quad = r ? Type::Tile::quad_of(tiles, part, 2 * step + 1) : Type::Tile::quad_of(tiles, part, 2 * step);
+                const u32 quad =
+                    r ? Type::Tile::quad_of(tiles, part, 2 * step + 1) : Type::Tile::quad_of(tiles, part, 2 * step);
                 // Each operation is rounded on its own, as in the reference.
                 const auto value = [&](int byte) {
                     return (scale * q_of(quad >> 8 * byte & 0xff, group) - group.min * gain) * args.scale;

@@ -21,5 +21,7 @@ struct E4m3Codes : ElementTile<E4m3Codes, 8> {
 
     static DEVICE bool any_nan(u32 bytes) { return ((bytes & every_byte(0x7f)) + every_byte(1)) & every_byte(0x80); }
 
-    static DEVICE float value(u32 byte) { return any_nan(byte) ? __uint_as_float(nan_bits) : f16(widen<false>(byte)) / shrink<false>; }
+    static DEVICE float value(u32 byte) {
+        return any_nan(byte) ? __uint_as_float(nan_bits) : f16(widen<false>(byte)) / shrink<false>;
+    }
 };

@@ -24,6 +24,7 @@ struct FinishBlas {
 #pragma unroll
         for (int t = 0; t < TOKENS; ++t) sums[t] = args.sums[i64(min(first + t, p.tokens - 1)) * pairs + pair];
 #pragma unroll
-        for (int t = 0; t < TOKENS; ++t) writer.write(first + t, sums[t].x, sums[t].y, token_scale<STAGED>(p, first + t));
+        for (int t = 0; t < TOKENS; ++t)
+            writer.write(first + t, sums[t].x, sums[t].y, token_scale<STAGED>(p, first + t));
     }
 };

@@ -29,7 +29,9 @@ private:
         Stored to;
 #pragma unroll
         for (int w = 0; w < 8; ++w) {
-            const auto at = [&](int nibble) { return 32 * (w / 4 * 2 + nibble % 2) + 16 * (w / 2 % 2) + 4 * (w % 2 + nibble / 2 * 2); };
+            const auto at = [&](int nibble) {
+                return 32 * (w / 4 * 2 + nibble % 2) + 16 * (w / 2 % 2) + 4 * (w % 2 + nibble / 2 * 2);
+            };
             u32 word = 0;
 #pragma unroll
             for (int nibble = 0; nibble < 4; ++nibble) word |= from.get(at(nibble), 4) << 4 * nibble;

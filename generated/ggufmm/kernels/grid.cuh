@@ -8,7 +8,8 @@
 // The grid holds a nibble for each element. With the sign as its bit SIGN_AT, that selects from the
 // palette. Lookups are scattered, which shared memory serves far better than the L1 cache.
 template <class Grid, int INDICES, int INDEX_BITS, int SIGN_BITS, int SIGN_AT, class Colours>
-struct GridCodes : RunTile<GridCodes<Grid, INDICES, INDEX_BITS, SIGN_BITS, SIGN_AT, Colours>, INDICES * INDEX_BITS + SIGN_BITS> {
+struct GridCodes
+    : RunTile<GridCodes<Grid, INDICES, INDEX_BITS, SIGN_BITS, SIGN_AT, Colours>, INDICES * INDEX_BITS + SIGN_BITS> {
     static constexpr bool adjacent = true;
     using RunSigns = Signs<SIGN_BITS, slice_steps * INDICES * INDEX_BITS>;
 
@@ -20,7 +21,8 @@ struct GridCodes : RunTile<GridCodes<Grid, INDICES, INDEX_BITS, SIGN_BITS, SIGN_
 
     static DEVICE void load_tables() {
 #pragma unroll 2
-        for (u32 i = threadIdx.x; i < (1 << INDEX_BITS) / 4; i += blockDim.x) ((Words<16>*)grid())[i] = ((const Words<16>*)Grid::entries())[i];
+        for (u32 i = threadIdx.x; i < (1 << INDEX_BITS) / 4; i += blockDim.x)
+            ((Words<16>*)grid())[i] = ((const Words<16>*)Grid::entries())[i];
         __syncthreads();
     }
 
@@ -42,7 +44,8 @@ struct GridCodes : RunTile<GridCodes<Grid, INDICES, INDEX_BITS, SIGN_BITS, SIGN_
 
     static DEVICE u32 quad_of(const GridCodes (&parts)[4], int part, int index) {
         const GridCodes* row = parts + index % 2 * 2;
-        return swap_middle_bytes(Colours::look_up(GridCodes::pick_bytes(row[0].run(index / 2), row[1].run(index / 2), part), 0));
+        const u32 selectors = GridCodes::pick_bytes(row[0].run(index / 2), row[1].run(index / 2), part);
+        return swap_middle_bytes(Colours::look_up(selectors, 0));
     }
 
 private:
@@ -54,7 +57,8 @@ private:
     DEVICE u32 run(int step) const {
         u32 nibbles = 0;
 #pragma unroll
-        for (int n = 0; n < INDICES; ++n) nibbles += grid()[this->record.get((step * INDICES + n) * INDEX_BITS, INDEX_BITS)] << 16 * n;
+        for (int n = 0; n < INDICES; ++n)
+            nibbles += grid()[this->record.get((step * INDICES + n) * INDEX_BITS, INDEX_BITS)] << 16 * n;
         return nibbles | RunSigns::template nibbles<SIGN_AT>(this->record, step);
     }
 };

@@ -104,7 +104,8 @@ private:
             return Half::fma(Tile::template widen<Half::is_bfloat>(bytes), Half::pack(lift, lift), 0);
         } else {
             constexpr u32 minus_zero = Range::minus(Type::zero);
-            return Half::fma(bytes, Range::lift, centre_varies ? repeat_half(minus_centre[g], r) : resident(minus_zero));
+            return Half::fma(bytes, Range::lift,
+                             centre_varies ? repeat_half(minus_centre[g], r) : resident(minus_zero));
         }
     }
 

@@ -17,7 +17,9 @@ constexpr int strip_head_bytes = strip_rows * sizeof(float);
 
 // The column, within its slice, of a byte of a quad. Even and odd bytes each form a pair of adjacent
 // columns, as 16-bit MMA wants. int8 kernels meet activations that were quantized into this order.
-DEVICE constexpr int column_of(int step, int part, int byte) { return 16 * step + 2 * part + 8 * (byte % 2) + byte / 2; }
+DEVICE constexpr int column_of(int step, int part, int byte) {
+    return 16 * step + 2 * part + 8 * (byte % 2) + byte / 2;
+}
 
 // Within a pair of rows and a slice.
 struct Place {

@@ -31,7 +31,8 @@ struct LevelTile : ElementTile<Self, BITS> {
         for (int bit = 4; bit < BITS; ++bit) {
             const u32 where_set = permute(this->record.word(bit) << (7 - index), 0, 0xba98);  // spreads each top bit
 #pragma unroll
-            for (int page = 0; page < sizeof...(Pages) >> (bit - 3); ++page) pages[page] = pages[2 * page] ^ (pages[2 * page + 1] & where_set);
+            for (int page = 0; page < sizeof...(Pages) >> (bit - 3); ++page)
+                pages[page] = pages[2 * page] ^ (pages[2 * page + 1] & where_set);
         }
         return pages[0];
     }

@@ -11,5 +11,7 @@ struct LinearCodes : ElementTile<LinearCodes<BITS, SIGNED>, BITS> {
     template <class Piece>
     static DEVICE void locate(Piece piece, int n) { Planes<BITS, 8>::locate(piece, n); }
 
-    DEVICE u32 quad(int index) const { return Planes<BITS, 8>::extract(this->record, index) ^ (SIGNED ? every_byte(0x80) : 0); }
+    DEVICE u32 quad(int index) const {
+        return Planes<BITS, 8>::extract(this->record, index) ^ (SIGNED ? every_byte(0x80) : 0);
+    }
 };

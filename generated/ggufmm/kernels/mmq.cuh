@@ -10,7 +10,8 @@ enum class Engine { dp4a, mma };
 // A team is ROW_WARPS warps with one ring, each warp with STRIPS strips by TOKENS tokens. Where tiles
 // are too few to fill the chip, TEAMS teams take the units in turn, and the first adds up their sums.
 // Weights are fetched AHEAD slices early: a whole unit if the tile is so narrow that memory is its limit.
-template <class Type, class Dtype, Engine ENGINE, int STRIPS, int ROW_WARPS, int TEAMS, int TOKENS, int STAGES, int AHEAD>
+template <class Type, class Dtype, Engine ENGINE, int STRIPS, int ROW_WARPS, int TEAMS, int TOKENS, int STAGES,
+          int AHEAD>
 struct Mmq {
     using Args = Problem;
     using TokenDs = Ds<Type::ds_layout>;
@@ -61,9 +62,12 @@ private:
     static DEVICE int lane_token(int i) { return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
     // A team's n-th slice.
-    static DEVICE int slice_of(int team, u32 n) { return (team + n / unit_slices * TEAMS) * unit_slices + n % unit_slices; }
+    static DEVICE int slice_of(int team, u32 n) {
+        return (team + n / unit_slices * TEAMS) * unit_slices + n % unit_slices;
+    }
 
-    static DEVICE void multiply(Totals& totals, const Problem& p, Stage (&ring)[STAGES], int team, int first_strip, int first_token) {
+    static DEVICE void multiply(Totals& totals, const Problem& p, Stage (&ring)[STAGES], int team, int first_strip,
+                                int first_token) {
         const int lane = kept(threadIdx.x % 32), slices = p.w.slices();
         const u8* units[STRIPS];
         Int8Scaling<Type> scaling[STRIPS];
@@ -123,7 +127,8 @@ private:
         const u8 *quarters, *scales;
         u32 thread, tokens, slices;
 
-        DEVICE Feeder(const Problem& p, int first_token) : thread(kept(threadIdx.x % team_threads)), tokens(p.tokens), slices(p.w.slices()) {
+        DEVICE Feeder(const Problem& p, int first_token)
+            : thread(kept(threadIdx.x % team_threads)), tokens(p.tokens), slices(p.w.slices()) {
             const QuantizedActivations<Type::ds_layout> x(p);
             quarters = kept((const u8*)(&x.quarter(0, first_token, 0) + thread));
             scales = kept((const u8*)((const DsPiece*)&x.ds(0, first_token) + thread));
@@ -142,11 +147,13 @@ private:
             constexpr int pieces = BYTES / sizeof(Piece);
 #pragma unroll
             for (int first = 0; first < pieces; first += team_threads)
-                if (first + team_threads <= pieces || first + thread < pieces) copy_async((Piece*)to + thread + first, (const Piece*)from + first);
+                if (first + team_threads <= pieces || first + thread < pieces)
+                    copy_async((Piece*)to + thread + first, (const Piece*)from + first);
         }
     };
 
-    static DEVICE void multiply_mma(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS], const Stage& stage, u32 lane) {
+    static DEVICE void multiply_mma(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS],
+                                    const Stage& stage, u32 lane) {
         struct alignas(16) TwoTokens {
             TokenDs ds[2];
         };
@@ -161,7 +168,8 @@ private:
 
     // The four lanes of a row pair swap quarters. Each meets them in its own XOR order, which also
     // spreads its reads of the activations over the banks.
-    static DEVICE void multiply_dp4a(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS], const Stage& stage) {
+    static DEVICE void multiply_dp4a(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS],
+                                     const Stage& stage) {
         Int8Tile parts[STRIPS][4];
 #pragma unroll
         for (int i = 0; i < STRIPS * 4 * 8; ++i) {
@@ -181,7 +189,9 @@ private:
     }
 
     static DEVICE void add_teams(Totals& totals, Shared& shared, int team) {
-        const auto slot = [&](int from, int i) -> float4& { return shared[from].partials[i][threadIdx.x % team_threads]; };
+        const auto slot = [&](int from, int i) -> float4& {
+            return shared[from].partials[i][threadIdx.x % team_threads];
+        };
         sync_team<team_threads>(team);  // its partial sums overwrite its ring
 #pragma unroll
         for (int i = 0; i < STRIPS * octaves; ++i) {

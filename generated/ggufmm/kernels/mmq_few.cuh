@@ -62,7 +62,8 @@ private:
         DEVICE float undo(int) const { return 1; }
     };
 
-    static DEVICE void multiply(Shared& shared, const Problem& p, int warp, int first_strip, int strips, int first_token) {
+    static DEVICE void multiply(Shared& shared, const Problem& p, int warp, int first_strip, int strips,
+                                int first_token) {
         const u32 lane = kept(threadIdx.x % 32), k = warp % K_WARPS, row_warp = ROW_WARPS > 1 ? warp / K_WARPS : 0;
         const int first_unit = blockIdx.x % CLUSTER * K_WARPS + k, units = row_warp < strips ? p.w.units() : 0;
         const u8* top = kept(p.w.strip(first_strip + row_warp));
@@ -76,7 +77,9 @@ private:
             scaling = HalfScaling<Type, Half>::of_strip(top + strip_at, lane / 4);
             packed = OwnedScales<Type>::load(Streamed{top + (strip_at + unit_at)}, lane);
         };
-        const auto fetch_tile = [&](int slice) { tiles[slice] = Type::load_tiles(Streamed{top + (strip_at + unit_at)}, slice, lane); };
+        const auto fetch_tile = [&](int slice) {
+            tiles[slice] = Type::load_tiles(Streamed{top + (strip_at + unit_at)}, slice, lane);
+        };
         fetch_scales();
 #pragma unroll
         for (int slice = 0; slice < unit_slices; ++slice) fetch_tile(slice);
@@ -95,7 +98,8 @@ private:
 
             // Each register is refilled from the next unit as soon as it is free.
             strip += ROW_WARPS, strip_at += strip_step;
-            if (strip >= strips) strip = row_warp, strip_at = 0, unit += unit_step, unit_at += unit_step * Unit<Type>::bytes;
+            if (strip >= strips)
+                strip = row_warp, strip_at = 0, unit += unit_step, unit_at += unit_step * Unit<Type>::bytes;
             if (unit < units) fetch_scales();
             Sums sums = {};
 #pragma unroll

@@ -87,7 +87,8 @@ private:
     // Narrow tiles do without, and so leave registers for the previous kernel to finish in.
     static constexpr bool trades_registers = warpgroups > 1 && (TOKENS > 128 || BLOCKS > 1);
     static constexpr int launch_registers = 512 / BLOCKS / (warpgroups + 1) / 8 * 8, feeder_registers = 32;
-    static constexpr int multiplier_registers = (launch_registers * (warpgroups + 1) - feeder_registers) / warpgroups / 8 * 8;
+    static constexpr int multiplier_registers =
+        (launch_registers * (warpgroups + 1) - feeder_registers) / warpgroups / 8 * 8;
 
     // Weights do not wait for the previous kernel. A lane copies each strip.
     static DEVICE void feed_weights(Shared& shared, const Weights& w, const Work& work) {
@@ -100,7 +101,8 @@ private:
                 ring.await_drained();
                 if (lane == 0) ring.filled().arrive_expecting(sizeof(shared.rings.w[0]));
                 __syncwarp();
-                if (lane < tile_strips) copy_bulk(shared.rings.w[ring.stage][lane], unit, Unit<Type>::bytes, policy, ring.filled());
+                if (lane < tile_strips)
+                    copy_bulk(shared.rings.w[ring.stage][lane], unit, Unit<Type>::bytes, policy, ring.filled());
             }
         });
     }
@@ -118,7 +120,8 @@ private:
                     ring.await_drained();
                     ring.filled().arrive_expecting(sizeof(shared.rings.x[0]));
                     for (int i = 0; i < X_SLICES; ++i)
-                        copy_box(shared.rings.x[ring.stage][i], x, (slice + i) * slice_cols, first_token, ring.filled());
+                        copy_box(shared.rings.x[ring.stage][i], x, (slice + i) * slice_cols, first_token,
+                                 ring.filled());
                 }
         });
     }
@@ -174,7 +177,8 @@ private:
             const auto tile = next;
             const auto scales = owned.of_slice(i);
             if (i + 1 < unit_slices) next = Type::load_tiles(unit, i + 1, lane).gathered();
-            const WgmmaPlace x = wgmma_place(shared.rings.x) + (x_ring.stage * X_SLICES + i % X_SLICES) * (box_bytes / 16);
+            const WgmmaPlace x =
+                wgmma_place(shared.rings.x) + (x_ring.stage * X_SLICES + i % X_SLICES) * (box_bytes / 16);
 #pragma unroll
             for (int step = 0; step < slice_steps; step += 2) {  // two steps decode while two multiply
                 const bool opens_stage = step == 0 && i % X_SLICES == 0;

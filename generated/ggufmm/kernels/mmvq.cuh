@@ -11,7 +11,8 @@ template <class Type, class Dtype, int TOKENS, int SPLIT, int ROWS, int INTERLEA
 struct Mmvq {
     using Args = Problem;
     static constexpr int pairs = ceil_div(ROWS, 2), virtual_lanes = 4 * pairs;
-    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32, min_blocks = threads > 256 ? 1 : (TOKENS > 3 ? 256 : TOKENS > 1 ? 384 : 512) / threads;
+    static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32;
+    static constexpr int min_blocks = threads > 256 ? 1 : (TOKENS > 3 ? 256 : TOKENS > 1 ? 384 : 512) / threads;
     static constexpr int shared_bytes = SPLIT * TOKENS * pairs * sizeof(float2);
 
     // A lane's share of a unit: the slice whose scales it owns.
@@ -64,7 +65,8 @@ private:
     static DEVICE int lane_slice() { return threadIdx.x / pairs % unit_slices; }
 
     template <bool FIRST, bool SECOND>
-    static DEVICE void multiply(float2 (&totals)[TOKENS], const Problem& p, const Int8Scaling<Type>& scaling, u32 row, int first_token) {
+    static DEVICE void multiply(float2 (&totals)[TOKENS], const Problem& p, const Int8Scaling<Type>& scaling, u32 row,
+                                int first_token) {
         const int virtual_warp = threadIdx.x / virtual_lanes, owner = row % strip_rows * 2 + lane_slice();
         const int units = virtual_warp < SPLIT ? ceil_div(p.w.slices() - owner % 4, unit_slices) : 0;
         const auto unit = [&](int u) { return p.w.first_unit(row / strip_rows) + i64(u) * Unit<Type>::bytes; };

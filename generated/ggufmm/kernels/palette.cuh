@@ -11,7 +11,9 @@ struct Palette;
 
 template <u32 LOW, u32 HIGH>
 struct Palette<LOW, HIGH> {
-    static DEVICE u32 look_up(u32 selectors, int upper) { return permute(resident(LOW), HIGH, half_of(selectors, upper)); }
+    static DEVICE u32 look_up(u32 selectors, int upper) {
+        return permute(resident(LOW), HIGH, half_of(selectors, upper));
+    }
 };
 
 // Where a selector's bit 3 is set, `permute` gives 0x00 or 0xFF in place of an entry, by that entry's

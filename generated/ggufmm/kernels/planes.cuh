@@ -11,7 +11,9 @@ struct Planes {
 
     template <class Piece>
     static DEVICE void locate(Piece piece, int code) {
-        each_plane([&](int width, int below) { piece(start(code / together, width, below) + code % together * STRIDE, width); });
+        each_plane([&](int width, int below) {
+            piece(start(code / together, width, below) + code % together * STRIDE, width);
+        });
     }
 
     // The index-th `together` codes, each in its own STRIDE bits.
@@ -20,7 +22,8 @@ struct Planes {
         u32 codes = 0;
         each_plane([&](int width, int below) {
             const int at = start(index, width, below);
-            codes |= shift_left(record.word(at / 32), below - at % 32) & (low_bits(width) << below) * (~0u / low_bits(STRIDE));
+            codes |= shift_left(record.word(at / 32), below - at % 32)
+                     & (low_bits(width) << below) * (~0u / low_bits(STRIDE));
         });
         return codes;
     }

@@ -61,7 +61,9 @@ struct Rearrange {
                 if (slice < slices) move_codes(stage + skew(u), unit + Layout::slices_at, slice, peaks);
             __syncwarp();
             if constexpr (!preparing)
-                each_access(source, u, cols, [&](int, int i, bool inside, Access* gguf) { if (inside) *gguf = ((Access*)stage)[i]; });
+                each_access(source, u, cols, [&](int, int i, bool inside, Access* gguf) {
+                    if (inside) *gguf = ((Access*)stage)[i];
+                });
             __syncwarp();
         }
         __syncthreads();
@@ -84,14 +86,17 @@ private:
             const int pack = turn / pack_turns * (32 / pack_lanes) + threadIdx.x % 32 / pack_lanes;
             const int i = turn % pack_turns * pack_lanes + threadIdx.x % pack_lanes;
             const bool inside = pack * Type::pack_rows < source.rows && i < valid;
-            if (i < pack_accesses) visit(turn, pack * pack_accesses + i, inside, (Access*)(first + pack * source.pack_stride) + i);
+            if (i < pack_accesses)
+                visit(turn, pack * pack_accesses + i, inside, (Access*)(first + pack * source.pack_stride) + i);
         }
     }
 
     static DEVICE void fill_stage(u8* stage, const Source& source, int u, int cols) {
         Access fetched[turns] = {};  // so that all loads are in flight at once
         if constexpr (preparing)
-            each_access(source, u, cols, [&](int turn, int, bool inside, Access* gguf) { if (inside) fetched[turn] = *gguf; });
+            each_access(source, u, cols, [&](int turn, int, bool inside, Access* gguf) {
+                if (inside) fetched[turn] = *gguf;
+            });
         each_access(source, u, cols, [&](int turn, int i, bool, Access*) { ((Access*)stage)[i] = fetched[turn]; });
         __syncwarp();
     }
@@ -163,7 +168,8 @@ private:
         auto owned = preparing ? OwnedScales<Type>{} : OwnedScales<Type>::load(unit, lane);
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-            move(stage, r, lane % 4 * slice_cols, owned.blocks, [](auto piece, u32 i, u32 r) { Type::locate_block(piece, i, r); },
+            move(stage, r, lane % 4 * slice_cols, owned.blocks,
+                 [](auto piece, u32 i, u32 r) { Type::locate_block(piece, i, r); },
                  [&](auto piece) { piece(r * Type::block_bits, Type::block_bits); });
             float peak = 0;
 #pragma unroll
@@ -178,13 +184,15 @@ private:
         }
         if constexpr (preparing) {
             owned.groups.store(unit, lane);
-            if (lane % (unit_slices / Layout::blocks) == 0) owned.blocks.store(unit + Layout::blocks_at, Layout::block_slot(lane));
+            if (lane % (unit_slices / Layout::blocks) == 0)
+                owned.blocks.store(unit + Layout::blocks_at, Layout::block_slot(lane));
         }
     }
 
     // Headers move as bytes, since they may lie at odd addresses.
     static DEVICE void move_row_scale(u32& stored, const Source& source, int row, u32 peak) {
-        u8* header = source.first + row / Type::pack_rows * source.pack_stride + row % Type::pack_rows * Type::header_bytes;
+        u8* header =
+            source.first + row / Type::pack_rows * source.pack_stride + row % Type::pack_rows * Type::header_bytes;
         const u32 power = peak == nan_bits ? nan_bits : __float_as_uint(power_of_two_above(peak));
         u32 bits = !preparing ? stored : Type::header_bytes ? 0 : power;
         for (int i = 0; i < Type::header_bytes && row < source.rows; ++i) {

@@ -36,7 +36,8 @@ struct RowPairWriter {
         for (int r = 0; r < 2; ++r) {
             factor[r] = scaling.undo(r) * p.scale;
             if (p.bias && r < rows_left)
-                bias[r] = p.bias_is_f32 ? ((const float*)p.bias)[row + r] : Dtype::widen(((const Element*)p.bias)[row + r]);
+                bias[r] =
+                    p.bias_is_f32 ? ((const float*)p.bias)[row + r] : Dtype::widen(((const Element*)p.bias)[row + r]);
         }
     }
 
@@ -53,7 +54,8 @@ struct RowPairWriter {
     }
 
     DEVICE void write_one(int token, int r, float sum) const {
-        if (token < tokens) column[token * stride + r] = Dtype::narrow(sum * (r ? factor[1] : factor[0]) + (r ? bias[1] : bias[0]));
+        if (token < tokens)
+            column[token * stride + r] = Dtype::narrow(sum * (r ? factor[1] : factor[0]) + (r ? bias[1] : bias[0]));
     }
 
 private:
@@ -78,7 +80,9 @@ struct RowPairScaling {
         return {{{stored.x}, {stored.y}}};
     }
 
-    static DEVICE RowPairScaling of_row(const Weights& w, u32 row) { return of_strip(w.strip(row / strip_rows), row % strip_rows / 2); }
+    static DEVICE RowPairScaling of_row(const Weights& w, u32 row) {
+        return of_strip(w.strip(row / strip_rows), row % strip_rows / 2);
+    }
 
     DEVICE float gain(int r) const { return Range::top * invert_power_of_two(rows[r].peak()); }
 

@@ -46,7 +46,8 @@ DEVICE u32 permute(u32 low, u32 high, u32 selectors) {
 // Blocks are one-dimensional, so threadIdx.y is zero.
 DEVICE u32 resident(u32 constant) { return constant + threadIdx.y; }
 
-// A value whose origin the compiler forgets, so that it keeps it and does not work it out again in every pass of a loop.
+// A value whose origin the compiler forgets, so that it keeps it and does not work it out again in
+// every pass of a loop.
 DEVICE u32 kept(u32 value) {
     asm volatile("" : "+r"(value));
     return value;

@@ -48,7 +48,8 @@ DEVICE u64 cache_policy(bool once) {
 }
 
 DEVICE void copy_bulk(void* to, const void* from, int bytes, u64 policy, Barrier& landed) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+                 " [%0], [%1], %2, [%3], %4;"
                  :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&landed)), "l"(policy) : "memory");
 }
 

@@ -66,7 +66,8 @@ struct QuantizedActivations {
         for (int v = 0; v < 4 * INTERLEAVE; ++v) {
             const Words<16> vector = vectors[v];
 #pragma unroll
-            for (int i = 4 * v; i < 4 * v + 4; ++i) loaded[i % INTERLEAVE][i / INTERLEAVE / 4].at[i / INTERLEAVE % 4] = vector.at[i % 4];
+            for (int i = 4 * v; i < 4 * v + 4; ++i)
+                loaded[i % INTERLEAVE][i / INTERLEAVE / 4].at[i / INTERLEAVE % 4] = vector.at[i % 4];
         }
     }
 };

@@ -16,7 +16,8 @@ struct StageQ8_1 {
         const i64 count = i64(staged.tokens) * p.w.slices(), wanted = (i64(blockIdx.x) * THREADS + threadIdx.x) / 4;
         const i64 index = min(wanted, count - 1);
         const int token = index / p.w.slices(), slice = index % p.w.slices(), part = threadIdx.x % 4;
-        const auto* x = (const typename Dtype::Element*)p.x + min(token, p.tokens - 1) * p.x_stride + slice * slice_cols;
+        const auto* x =
+            (const typename Dtype::Element*)p.x + min(token, p.tokens - 1) * p.x_stride + slice * slice_cols;
         await_previous_kernel();
 
         float values[slice_steps][4];

@@ -69,7 +69,9 @@ protected:
     }
 
     // What `swap_bytes` would leave in one half of a lane's word, from the two runs of one row.
-    static DEVICE u32 pick_bytes(u32 first_run, u32 second_run, int part) { return permute(first_run, second_run, 0x40 + 0x11 * part); }
+    static DEVICE u32 pick_bytes(u32 first_run, u32 second_run, int part) {
+        return permute(first_run, second_run, 0x40 + 0x11 * part);
+    }
 };
 
 // Between a quad's order of columns and their natural order, either way.

@@ -7,7 +7,8 @@
 // An element is the sum of the low six bits of the state's bytes, less 126. SHARED_BITS more bits go on
 // top of both seeds of a run. With signs, they replace the elements' own.
 template <int SEEDS, int SEED_BITS, int SHARED_BITS, int SIGN_BITS>
-struct TrellisCodes : RunTile<TrellisCodes<SEEDS, SEED_BITS, SHARED_BITS, SIGN_BITS>, SEEDS * SEED_BITS + SHARED_BITS + SIGN_BITS> {
+struct TrellisCodes
+    : RunTile<TrellisCodes<SEEDS, SEED_BITS, SHARED_BITS, SIGN_BITS>, SEEDS * SEED_BITS + SHARED_BITS + SIGN_BITS> {
     static constexpr int run_bits = SEEDS * SEED_BITS + SHARED_BITS;
     using RunSigns = Signs<SIGN_BITS, slice_steps * run_bits>;
 
@@ -38,7 +39,9 @@ struct TrellisCodes : RunTile<TrellisCodes<SEEDS, SEED_BITS, SHARED_BITS, SIGN_B
 
     static DEVICE u32 quad_of(const TrellisCodes (&parts)[4], int part, int index) {
         const TrellisCodes* row = parts + index % 2 * 2;
-        const auto pick = [&](int odd) { return TrellisCodes::pick_bytes(row[0].run(index / 2, odd), row[1].run(index / 2, odd), part); };
+        const auto pick = [&](int odd) {
+            return TrellisCodes::pick_bytes(row[0].run(index / 2, odd), row[1].run(index / 2, odd), part);
+        };
         return permute(pick(0), pick(1), 0x5410);
     }
 

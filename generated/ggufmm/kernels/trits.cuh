@@ -28,7 +28,8 @@ struct TritCodes : ElementTile<TritCodes<Digits, BLOCK_SIZE, BYTES>, 2> {
 
     DEVICE u32 quad(int index) const {
         const int step = index / 2;
-        const u32 low = permute(digits(step, 0), digits(step, 1), 0x7351), high = permute(digits(step, 2), digits(step, 3), 0x7351);
+        const u32 low = permute(digits(step, 0), digits(step, 1), 0x7351);
+        const u32 high = permute(digits(step, 2), digits(step, 3), 0x7351);
         return permute(low, high, index % 2 ? 0x7632 : 0x5410);
     }
 

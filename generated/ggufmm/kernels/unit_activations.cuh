@@ -11,7 +11,8 @@ struct UnitActivations {
     static constexpr int octaves = ceil_div(TOKENS, 8);
     using Stage = Octet<F16>[TOKENS][unit_cols / 8 + 1];  // the spare octet staggers the tokens over the banks
 
-    DEVICE UnitActivations(const Problem& p, int first_token, Stage& stage) : p(p), first_token(first_token), stage(stage) {}
+    DEVICE UnitActivations(const Problem& p, int first_token, Stage& stage)
+        : p(p), first_token(first_token), stage(stage) {}
 
     DEVICE void fetch(int unit) {
         constexpr int batch = converts && TOKENS > 8 ? 8 : TOKENS;  // as many as the registers hold

@@ -115,7 +115,8 @@ struct Int8Scales : Type::Dot::Scales {
             own.step(quads, step);
 #pragma unroll
             for (int r = 0; r < 2; ++r)
-                decoded.quads[2 * step + r] = to_int8(Type::Tile::adjacent ? swap_middle_bytes(quads[r]) : quads[r], step, r);
+                decoded.quads[2 * step + r] =
+                    to_int8(Type::Tile::adjacent ? swap_middle_bytes(quads[r]) : quads[r], step, r);
         }
         return decoded;
     }

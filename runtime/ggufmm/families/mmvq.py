@@ -35,9 +35,8 @@ class Mmvq(Variant):
         # The split sets the order of summation, so it must not depend on the batch.
         wanted = min(task.units, ceil_div(12 * profile.sms, task.strips))
         split = next((split for split in (2, 4, 8) if split >= wanted), 16)
-        return cls(
-            min(task.tokens, 8), split, min(STRIP_ROWS, 128 // split)
-        )  # at most 256 threads, for registers' sake
+        rows = min(STRIP_ROWS, 128 // split)  # at most 256 threads, for registers' sake
+        return cls(min(task.tokens, 8), split, rows)
 
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
