@@ -64,10 +64,16 @@ def test_empty_inputs_give_empty_results(device):
     assert ggufmm.matmul(device.put(activations((2, 0, 1024))), w).shape == (2, 0, 16)
 
 
-@every_type
-@pytest.mark.parametrize("cols", [1536, 2880, 4096, 14336])
-def test_prepared_weights_are_at_most_5_percent_larger(name, cols):
+def _growth(name, cols):
     found = ggufmm.TYPES[name]
     cols -= cols % found.block_size
-    limit = 1.065 if name == "IQ4_KSS" else 1.05  # its Gray code is expanded, as docs/architecture.md explains
-    assert layout.prepared_bytes(found, 1, 1024, cols) <= limit * 1024 * found.row_bytes(cols)
+    return layout.prepared_bytes(found, 1, 1024, cols) / (1024 * found.row_bytes(cols))
+
+
+@every_type
+@pytest.mark.parametrize("cols", [1536, 2880, 4096, 14336])
+def test_prepared_weights_are_at_most_5_percent_larger(request, name, cols):
+    if name == "IQ4_KSS":
+        assert _growth(name, cols) <= 1.065
+        request.applymarker(pytest.mark.xfail(strict=True, reason="expanding its Gray code costs 6.25%"))
+    assert _growth(name, cols) <= 1.05
