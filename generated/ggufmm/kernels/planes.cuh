@@ -4,8 +4,7 @@
 #include "record.cuh"
 
 // Within a plane, codes that are used together lie STRIDE bits apart: a shift and a mask extract them all.
-// The planes hold BITS bits of each code, from word FIRST_WORD of the record on.
-template <int BITS, int STRIDE, int FIRST_WORD = 0>
+template <int BITS, int STRIDE>
 struct Planes {
     static constexpr int together = 32 / STRIDE;
 
@@ -38,6 +37,6 @@ private:
     }
 
     static DEVICE int start(int index, int width, int below) {
-        return 32 * (FIRST_WORD + below + index * width / STRIDE) + index * width % STRIDE;
+        return 32 * (below + index * width / STRIDE) + index * width % STRIDE;
     }
 };

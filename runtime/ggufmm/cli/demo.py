@@ -16,7 +16,6 @@ from ggufmm.files import model
 from ggufmm.ops import dequantize, matmul
 from ggufmm.synthetic import random_weights
 from ggufmm.tensor import QuantizedTensor
-from ggufmm.weight_types import TYPES
 
 Measure = Callable[[int], tuple[str, float, float]]
 """From a number of tokens to the kernel, its microseconds and its error."""
@@ -36,9 +35,7 @@ def _weights(file: str | None, names: list[str] | None) -> dict[str, QuantizedTe
             raise InputError("--tensor needs a FILE to take it from")
         return {"random weights": random_weights("IQ4_KS_R4", (4096, 4096))}
     opened = model.open(file)
-    matrices = {
-        name: opened[name] for name, info in opened.infos.items() if info.type_name in TYPES and len(info.shape) == 2
-    }
+    matrices = {name: opened[name] for name, info in opened.infos.items() if info.is_quantized_matrix}
     if not names:
         by_size = sorted(matrices, key=lambda name: matrices[name].nbytes)
         names = list({matrices[name].type: name for name in by_size}.values())

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _weights_in(file: str) -> list[options.Weight]:
-    infos = [info for info in model.open(file).infos.values() if info.type_name in TYPES and len(info.shape) == 2]
+    infos = [info for info in model.open(file).infos.values() if info.is_quantized_matrix]
     if not infos:
         raise InputError(f"{file} has no matrix of a supported quantized type: see `ggufmm inspect`")
     return list(dict.fromkeys((TYPES[info.type_name], (info.shape[0], info.shape[1])) for info in infos))

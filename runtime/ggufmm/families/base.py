@@ -98,10 +98,15 @@ class Variant(ABC):
         """The variant that should be fastest."""
 
     @classmethod
+    def ranked(cls, task: Task, profile: Profile) -> list[Self]:
+        """Its variants for this task, by their estimated time."""
+        return [cls.choose(task, profile)]
+
+    @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
         """The variants that are worth a tuner's time. A tuning table may name no others."""
         if task.tokens > INVARIANT_TOKENS and profile.capability != 90:  # Hopper's own families are far ahead
-            yield cls.choose(task, profile)
+            yield from cls.ranked(task, profile)[:4]
 
     @property
     def order(self) -> Hashable:

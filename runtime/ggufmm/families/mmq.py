@@ -1,13 +1,12 @@
 """`mmq_dp4a` and `mmq_mma`: tiled int8 multiplication."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import ClassVar, Self
 
 from ggufmm.cuda.kernel import Kernel, Launch
 from ggufmm.families import staging
-from ggufmm.families.base import INVARIANT_TOKENS, Task, Variant
+from ggufmm.families.base import Task, Variant
 from ggufmm.layout import STRIP_ROWS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import Profile
 
@@ -33,11 +32,6 @@ class _Mmq(Variant):
         return cls.ranked(task, profile)[0]
 
     @classmethod
-    def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
-        if task.tokens > INVARIANT_TOKENS and not profile.clusters:  # Hopper's own families are far ahead
-            yield from cls.ranked(task, profile)[:4]
-
-    @classmethod
     def ranked(cls, task: Task, profile: Profile) -> list[Self]:
         """Every variant that fits in registers and shared memory, by its estimated time."""
         variants = [
@@ -46,9 +40,8 @@ class _Mmq(Variant):
             if row_warps <= warps <= row_warps * task.units and width <= profile.widest_tile
         ]
         fitting = [variant for variant in variants if variant._resident(task, profile)]
-        if (
-            task.type.ds_layout != "D4"
-        ):  # with two floats a token in flight, one strip leaves a wide tile no work to overlap
+        if task.type.ds_layout != "D4":
+            # With two floats a token in flight, one strip leaves a wide tile no work to overlap.
             fitting = [variant for variant in fitting if variant.strips == 2 or variant.tokens <= 64]
         return sorted(fitting, key=lambda variant: variant._cycles(task, profile))
 
@@ -95,10 +88,8 @@ class _Mmq(Variant):
         per_strip = 6 * task.type.decode_cost + 50 + self.tokens // 4 * (self.group_cycles + scaling)
         per_slice = self.strips * per_strip + self.tokens * (0.5 + 0.5 / self.row_warps) + 40
         issue = load * self.warps / 4 * slices * per_slice * (1 + 3 / (together * self.warps))
-        slice_bytes = self.row_warps * self.strips * task.type.unit_bytes / 4 + self.tokens * staging.q8_1_slice_bytes(
-            task
-        )
-        intake = load * task.slices * slice_bytes / 20
+        weight_bytes = self.row_warps * self.strips * task.type.unit_bytes / UNIT_SLICES
+        intake = load * task.slices * (weight_bytes + self.tokens * staging.q8_1_slice_bytes(task)) / 20
         ending = ceil_div(load, together) * (2500 + self.teams * self.strips * self.tokens * 2)
         return float((issue**4 + intake**4) ** 0.25 + ending)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 from ggufmm.cuda.kernel import Kernel, Launch
 from ggufmm.families import staging
-from ggufmm.families.base import Task, Variant
+from ggufmm.families.base import INVARIANT_TOKENS, Task, Variant
 from ggufmm.layout import STRIP_ROWS, ceil_div
 from ggufmm.profiles import Profile
 
@@ -40,7 +40,7 @@ class Mmvq(Variant):
 
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
-        if task.tokens <= 8:
+        if task.tokens <= INVARIANT_TOKENS:
             chosen = cls.choose(task, profile)
             fewer = (4, 2, 1) if task.strips < profile.sms // 4 else (4,)  # these can only help to fill the chip
             yield from (replace(chosen, rows=rows) for rows in (chosen.rows, *fewer))

@@ -34,6 +34,10 @@ class TensorInfo:
     raw: NDArray[np.uint8] | None = field(repr=False, compare=False)
     """Its bytes in the mapped file, or None if its type is not supported."""
 
+    @property
+    def is_quantized_matrix(self) -> bool:
+        return self.type_name in TYPES and len(self.shape) == 2
+
 
 class Model(Mapping[str, Any]):
     """Quantized tensors come as `QuantizedTensor`s, others as read-only NumPy arrays. Nothing is read until used."""
@@ -59,9 +63,8 @@ class Model(Mapping[str, Any]):
         companion = self.infos.get(weight.name.removesuffix(".weight") + ".scale")
         if companion is None or not weight.name.endswith(".weight"):
             return None
-        if companion.type_name not in _PLAIN or math.prod(companion.shape) not in {1, math.prod(weight.shape[:-2])} - {
-            0
-        }:
+        count = math.prod(companion.shape)
+        if companion.type_name not in _PLAIN or not count or count not in (1, math.prod(weight.shape[:-2])):
             raise FileError(
                 f"{companion.path}: {companion.name!r} must be one float, or one for each matrix of {weight.name!r}, "
                 f"but it is {companion.type_name} of shape {companion.shape}"
