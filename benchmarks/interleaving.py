@@ -7,8 +7,8 @@ import ggufmm
 from ggufmm.arrays import cupy_library
 from ggufmm.bench.cases import QuantizedCase
 from ggufmm.dtypes import F16
-from ggufmm.families.base import Task
 from ggufmm.families.mmvq import Mmvq, MmvqInterleaved
+from ggufmm.families.task import Task
 from ggufmm.synthetic import random_weights
 
 TYPES, ROWS, COLS = ["Q4_K", "Q5_K", "Q6_K", "IQ4_XS"], [256, 5120], [1536, 2304, 5120, 17408]

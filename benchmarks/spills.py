@@ -15,7 +15,7 @@ from ggufmm.cuda.compiler import compile_kernel, target_for
 from ggufmm.cuda.kernel import Kernel
 from ggufmm.dispatch import choose
 from ggufmm.dtypes import F16, F32
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.profiles import PROFILES, Profile
 
 TOKENS = [1, 2, 3, 4, 8, 16, 32, 63, 128, 512, 4096]

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import ggufmm
-from ggufmm import reference
+from ggufmm import host_matmul, reference
 from ggufmm.dtypes import BF16, DTYPES, find_dtype
 from ggufmm.families import FAMILIES
-from ggufmm.families.base import Task
+from ggufmm.families.task import Routes, Task
 
 GOLDEN = Path(__file__).with_name("golden")
 GAINS = {"IQ2_KT": 1.05, "IQ3_KT": 1.01}
@@ -40,13 +40,13 @@ def activations(shape, dtype="float32", seed=1):
 def assert_meets_contract(y, x, w, family, bias=None):
     """`y` is `x @ w.T + bias`, all on the host, to the accuracy that the family promises."""
     assert (y.shape, y.dtype) == ((*x.shape[:-1], w.shape[0]), x.dtype)
-    int8 = FAMILIES[family].int8
-    seen = reference.round_to_q8_1(x) if int8 else x
-    exact = reference.matmul(seen.reshape(-1, w.shape[1]), w.to_bytes(), w.type).reshape(y.shape) * w.scales[0]
-    if bias is not None:
-        exact += bias.astype(np.float64)
+    seen = reference.round_to_q8_1(x) if FAMILIES[family].int8 else x
+    assert_close(y, host_matmul.product(seen.reshape(-1, w.shape[1]), w, bias).reshape(y.shape), family)
+
+
+def assert_close(y, exact, family):
     error = reference.relative_error(y, exact)
-    assert error <= (1e-4 if int8 else 5e-3 if x.dtype == BF16.numpy else 1e-3)
+    assert error <= (1e-4 if FAMILIES[family].int8 else 5e-3 if y.dtype == BF16.numpy else 1e-3)
 
 
 class Device:
@@ -60,6 +60,8 @@ class Device:
         return self.library.gpu(0).profile
 
     def put(self, value):
+        if isinstance(value, ggufmm.GatedTensor):
+            return ggufmm.gated(*map(self.put, value.split()), value.activation)
         if isinstance(value, ggufmm.QuantizedTensor):
             return ggufmm.from_bytes(self.put(value.to_bytes()), value.type, value.shape, value.scales)
         return None if value is None else self.library.upload(np.array(value, order="C"))
@@ -67,9 +69,9 @@ class Device:
     def get(self, array):
         return self.library.download(array)
 
-    def require(self, family, w, tokens=1):
+    def require(self, family, w):
         """Skip the test if this device cannot run the family on these weights."""
-        task = Task(w.type, *w.shape, tokens, DTYPES[0])
+        task = Task(w.type, *w.shape[-2:], 1, DTYPES[0], routes=Routes(w.shape[0], 1) if len(w.shape) == 3 else None)
         if obstacle := FAMILIES[family].obstacle(task, self.profile):
             pytest.skip(f"{family} {obstacle}")
 

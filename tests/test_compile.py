@@ -7,7 +7,7 @@ import pytest
 import ggufmm
 from ggufmm.dtypes import BF16, F16, F32
 from ggufmm.families import FAMILIES, conversions
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.profiles import PROFILES, find_profile
 from tests.support import every_type
 

@@ -9,7 +9,7 @@ import ggufmm
 from ggufmm.dispatch import choose
 from ggufmm.dtypes import F16, F32
 from ggufmm.families import FAMILIES
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.profiles import KIB, PROFILES, find_profile
 from tests.support import every_type
 

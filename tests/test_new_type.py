@@ -14,7 +14,7 @@ from codegen.declaration import Declaration
 from codegen.render import render
 from ggufmm.dtypes import F16
 from ggufmm.families import FAMILIES
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.profiles import find_profile
 from ggufmm.synthetic import random_weights
 from tests.emulator import gpu as emulated

@@ -11,7 +11,7 @@ from ggufmm import gpu_matmul
 from ggufmm.cli.main import main
 from ggufmm.dispatch import candidates, choose
 from ggufmm.dtypes import F16, F32
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.profiles import find_profile
 from ggufmm.synthetic import random_weights
 from ggufmm.tuning import store

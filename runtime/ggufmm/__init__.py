@@ -8,7 +8,9 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 from ggufmm.cuda.arch import use_arch
 from ggufmm.dispatch import Plan, plan
 from ggufmm.errors import Error, FileError, GpuError, InputError, TuningWarning
+from ggufmm.experts import expert_block, matmul_id
 from ggufmm.files.model import Model, open
+from ggufmm.gating import GatedTensor, gated
 from ggufmm.ops import dequantize, get_rows, matmul
 from ggufmm.tensor import QuantizedTensor, from_bytes
 from ggufmm.weight_types import TYPES, WeightType
@@ -17,6 +19,7 @@ __all__ = [
     "TYPES",
     "Error",
     "FileError",
+    "GatedTensor",
     "GpuError",
     "InputError",
     "Model",
@@ -25,9 +28,12 @@ __all__ = [
     "TuningWarning",
     "WeightType",
     "dequantize",
+    "expert_block",
     "from_bytes",
+    "gated",
     "get_rows",
     "matmul",
+    "matmul_id",
     "open",
     "plan",
     "use_arch",

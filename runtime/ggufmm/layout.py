@@ -13,6 +13,11 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def aligned(size: int) -> int:
+    """For a region of scratch."""
+    return ceil_div(size, 256) * 256
+
+
 def padded_cols(cols: int) -> int:
     """Kernels move activations and dense rows eight elements at a time. Only a type without blocks needs padding."""
     return ceil_div(cols, 8) * 8

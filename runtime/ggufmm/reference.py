@@ -1,7 +1,8 @@
 """What every kernel must compute, in NumPy. Host tensors run on this."""
 
 import importlib
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,14 @@ from ggufmm.formulas import Blocks
 from ggufmm.weight_types import WeightType
 
 _CHUNK_ELEMENTS = 1 << 18  # keeps the decoder's temporaries in the cache, whatever the tensor's size
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
+ACTIVATIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {
+    "silu": lambda x: x * np.exp(-np.logaddexp(0, -x)),
+    "gelu": lambda x: x * _erfc(-x / math.sqrt(2)) / 2,
+    "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+}
+"""By their names in `outputs.cuh`."""
 
 
 def packs_of(raw: NDArray[np.uint8], weight_type: WeightType, cols: int) -> NDArray[np.uint8]:

@@ -1,8 +1,9 @@
-"""Random weights of any type and shape, for demonstrations, benchmarks and tests."""
+"""Random weights of any type and shape, and random routing, for demonstrations, benchmarks and tests."""
 
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ggufmm.tensor import QuantizedTensor, from_bytes
 from ggufmm.weight_types import TypeLike, find_type
@@ -28,3 +29,9 @@ def random_weights(weight_type: TypeLike, shape: tuple[int, ...], seed: int = 0)
         headers = _TYPICAL_HEADER * rng.uniform(1, 2, (packs, found.pack_rows))
         raw = np.hstack([headers.astype(f"<f{found.header_bytes}").view(np.uint8), raw])
     return from_bytes(raw, found, shape)
+
+
+def random_ids(tokens: int, experts: int, used: int, skew: float = 0, seed: int = 0) -> NDArray[np.int32]:
+    """Distinct experts for each token. The n-th is chosen in proportion to n ** -skew."""
+    preferences = np.random.default_rng(seed).gumbel(-skew * np.log1p(np.arange(experts)), size=(tokens, experts))
+    return np.argsort(-preferences)[:, :used].astype(np.int32)

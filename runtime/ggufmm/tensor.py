@@ -3,12 +3,13 @@
 import math
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggufmm.arrays import Array, cupy_library, library_of
+from ggufmm.arrays import Array, Library, cupy_library, library_of
 from ggufmm.errors import InputError
 from ggufmm.prepared import Prepared
 from ggufmm.weight_types import TypeLike, WeightType, find_type
@@ -37,21 +38,12 @@ class QuantizedTensor:
 
     def to(self, device: str) -> "QuantizedTensor":
         """This tensor on "cpu", "cuda" (the current GPU) or "cuda:N". It is copied only if it moves."""
-        if device == "cpu":
-            return (
-                self if self.device == "cpu" else QuantizedTensor(self.type, self.shape, self.to_bytes(), self.scales)
-            )
-        match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
-        if not match:
-            raise InputError(f"a device is 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-        library = cupy_library()
-        index = int(match[1]) if match[1] else library.current_device()
-        if self.device == f"cuda:{index}":
-            return self
-        with library.on(index):
-            moved = from_bytes(library.upload(self.to_bytes()), self.type, self.shape, self.scales)
-            library.gpu(index).synchronize(library.stream())  # so that it is ready for any stream
-            return moved
+
+        def copy(library: Library | None) -> QuantizedTensor:
+            raw = self.to_bytes()
+            return from_bytes(library.upload(raw) if library else raw, self.type, self.shape, self.scales)
+
+        return moved_to(self, device, copy)
 
     def to_bytes(self) -> NDArray[np.uint8]:
         """Exactly the GGUF bytes, as a flat NumPy array."""
@@ -59,6 +51,35 @@ class QuantizedTensor:
             with self._data.library.on(self._data.device):
                 return self._data.library.download(self._data.restore())
         return self._data
+
+
+def check_tensor(name: str, w: object) -> None:
+    if not isinstance(w, QuantizedTensor):
+        raise InputError(f"{name} must be a QuantizedTensor, from ggufmm.open or from_bytes, not a {type(w).__name__}")
+
+
+class _OnDevice(Protocol):
+    device: str
+
+
+_Moved = TypeVar("_Moved", bound=_OnDevice)
+
+
+def moved_to(w: _Moved, device: str, copy: Callable[[Library | None], _Moved]) -> _Moved:
+    """`w` if it is on `device`, or else `copy(library)` with that device current. The CPU has no library."""
+    if device == "cpu":
+        return w if w.device == "cpu" else copy(None)
+    match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
+    if not match:
+        raise InputError(f"a device is 'cpu', 'cuda' or 'cuda:N', not {device!r}")
+    library = cupy_library()
+    index = int(match[1]) if match[1] else library.current_device()
+    if w.device == f"cuda:{index}":
+        return w
+    with library.on(index):
+        moved = copy(library)
+        library.gpu(index).synchronize(library.stream())  # so that it is ready for any stream
+        return moved
 
 
 def from_bytes(
@@ -84,5 +105,7 @@ def from_bytes(
     scales = np.asarray(scale, np.float32).ravel().tolist()
     if len(scales) not in (1, math.prod(extents[:-2])):
         raise InputError(f"weights of shape {extents} take one scale, or one for each matrix, not {len(scales)}")
-    data = Prepared(library, array, weight_type, extents) if library else np.asarray(array).reshape(-1)
+    data = (
+        Prepared(library, array, weight_type, extents, (scales, scales)) if library else np.asarray(array).reshape(-1)
+    )
     return QuantizedTensor(weight_type, extents, data, scales)

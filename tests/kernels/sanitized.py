@@ -9,7 +9,7 @@ import ggufmm
 from ggufmm.arrays import cupy_library
 from ggufmm.dtypes import F16
 from ggufmm.families import FAMILIES
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.synthetic import random_weights
 from tests.kernels.test_shapes import DIVISIONS, RAGGED
 from tests.support import Device, activations

@@ -12,12 +12,12 @@ struct NormalizedRange {
 template <class Type, class Dtype, bool NORMALIZED, int WARPS>
 struct Dequantize {
     struct Args {
-        Weights w;  // `rows` of one expert
+        Weights w;
+        const float2* scales;  // as in a `Problem`
         void* out;
         const void* ids;
         i64 out_rows;
         int id_bytes;
-        float scale;
     };
 
     using Vector = Octet<Dtype>;
@@ -53,12 +53,13 @@ private:
     static DEVICE void decode(Vector* to, const Args& args, i64 out_row, int slice) {
         const Weights& w = args.w;
         i64 id = out_row, expert = 0;
-        if (args.ids) id = args.id_bytes == 8 ? ((const i64*)args.ids)[out_row] : ((const int*)args.ids)[out_row];
+        if (args.ids) id = id_at(args.ids, args.id_bytes, out_row);
         else expert = id / w.rows, id %= w.rows;
         const bool known = id >= 0 && id < w.rows;
         const int row = known ? id : 0, r = row % 2, first_lane = row % strip_rows / 2 * 4;
 
-        const u8* strip = w.data + (expert * w.strips() + row / strip_rows) * w.strip_bytes;
+        const float outer_scale = args.scales ? args.scales[expert].x : 1;
+        const u8* strip = w.expert(expert).strip(row / strip_rows);
         const u8* unit = strip + strip_head_bytes + i64(slice / unit_slices) * Unit<Type>::bytes;
         const RowScale<Type> row_scale = {((const float*)strip)[row % strip_rows]};
         const float gain = NORMALIZED ? NormalizedRange::top * invert_power_of_two(row_scale.peak()) : 1;
@@ -82,7 +83,7 @@ private:
                     r ? Type::Tile::quad_of(tiles, part, 2 * step + 1) : Type::Tile::quad_of(tiles, part, 2 * step);
                 // Each operation is rounded on its own, as in the reference.
                 const auto value = [&](int byte) {
-                    return (scale * q_of(quad >> 8 * byte & 0xff, group) - group.min * gain) * args.scale;
+                    return (scale * q_of(quad >> 8 * byte & 0xff, group) - group.min * gain) * outer_scale;
                 };
                 halves[0].pairs[part] = Dtype::pack(value(0), value(2));
                 halves[1].pairs[part] = Dtype::pack(value(1), value(3));

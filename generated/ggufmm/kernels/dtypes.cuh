@@ -34,6 +34,16 @@ struct BF16 {
     static DEVICE u32 fma(u32 a, u32 b, u32 c) { return fma_bf16x2(a, b, c); }
 };
 
+// From an array that is float32 or else of `Dtype`.
+template <class Dtype>
+DEVICE float element_of(const void* array, bool is_f32, i64 index) {
+    return is_f32 ? ((const float*)array)[index] : Dtype::widen(((const typename Dtype::Element*)array)[index]);
+}
+
+DEVICE i64 id_at(const void* ids, int id_bytes, i64 index) {
+    return id_bytes == 8 ? ((const i64*)ids)[index] : ((const int*)ids)[index];
+}
+
 // Eight elements, moved as 16-byte vectors.
 template <class Dtype>
 struct alignas(16) Octet {

@@ -3,9 +3,10 @@
 #pragma once
 #include "dequantize.cuh"
 #include "staged_f16.cuh"
+#include "writer.cuh"
 
 // A thread takes two rows of TOKENS tokens. `sums` has whole strips of rows for each token.
-template <class Type, class Dtype, bool STAGED, int THREADS, int TOKENS>
+template <class Type, class Dtype, class Output, bool STAGED, int THREADS, int TOKENS>
 struct FinishBlas {
     struct Args {
         Problem problem;
@@ -19,7 +20,8 @@ struct FinishBlas {
         const int pairs = p.w.strips() * strip_rows / 2;
         const i64 index = i64(blockIdx.x) * THREADS + threadIdx.x;
         const int pair = index % pairs, first = index / pairs * TOKENS;
-        const RowPairWriter<Dtype> writer(p, 2 * pair, RowPairScaling<Type, NormalizedRange>::of_row(p.w, 2 * pair));
+        const auto scaling = RowPairScaling<Type, NormalizedRange>::of_row(p.w, 2 * pair);
+        const RowPairWriter<Dtype, Output> writer(p, 0, 2 * pair, scaling);
         float2 sums[TOKENS];
 #pragma unroll
         for (int t = 0; t < TOKENS; ++t) sums[t] = args.sums[i64(min(first + t, p.tokens - 1)) * pairs + pair];

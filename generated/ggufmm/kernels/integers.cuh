@@ -10,6 +10,12 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;
 
+template <class A, class B>
+constexpr bool is_same = false;
+
+template <class A>
+constexpr bool is_same<A, A> = true;
+
 template <class T>
 DEVICE constexpr T ceil_div(T count, int size) { return (count + size - 1) / size; }
 

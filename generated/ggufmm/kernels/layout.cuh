@@ -86,6 +86,7 @@ struct RowScale {
     }
 };
 
+// A matrix, or the first of a stack of experts.
 struct Weights {
     const u8* data;
     i64 strip_bytes;
@@ -94,6 +95,10 @@ struct Weights {
     DEVICE int strips() const { return ceil_div(rows, strip_rows); }
     DEVICE int units() const { return ceil_div(cols, unit_cols); }
     DEVICE int slices() const { return ceil_div(cols, slice_cols); }
+
+    DEVICE Weights expert(int index) const {
+        return {data + i64(index) * strips() * strip_bytes, strip_bytes, rows, cols};
+    }
 
     // Tiles that overhang the matrix repeat its last strip, and their results are dropped.
     DEVICE const u8* strip(int index) const { return data + min(index, strips() - 1) * strip_bytes; }

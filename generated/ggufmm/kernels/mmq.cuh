@@ -3,15 +3,17 @@
 // Activations pass through a ring in shared memory. Weights, which are already in fragment order,
 // go straight to the registers of the warp that uses them.
 #pragma once
+#include "q8_1_feeder.cuh"
 #include "vec_dot.cuh"
+#include "writer.cuh"
 
 enum class Engine { dp4a, mma };
 
 // A team is ROW_WARPS warps with one ring, each warp with STRIPS strips by TOKENS tokens. Where tiles
 // are too few to fill the chip, TEAMS teams take the units in turn, and the first adds up their sums.
 // Weights are fetched AHEAD slices early: a whole unit if the tile is so narrow that memory is its limit.
-template <class Type, class Dtype, Engine ENGINE, int STRIPS, int ROW_WARPS, int TEAMS, int TOKENS, int STAGES,
-          int AHEAD>
+template <class Type, class Dtype, class Output, template <int> class Routing, Engine ENGINE,
+          int STRIPS, int ROW_WARPS, int TEAMS, int TOKENS, int STAGES, int AHEAD>
 struct Mmq {
     using Args = Problem;
     using TokenDs = Ds<Type::ds_layout>;
@@ -19,11 +21,8 @@ struct Mmq {
     static constexpr int team_threads = 32 * ROW_WARPS, octaves = TOKENS / 8;
     // For each strip and eight tokens, a lane has its two rows by tokens 2 * part and 2 * part + 1.
     using Totals = float[STRIPS][octaves][4];
-
-    struct Stage {
-        Quarter quarters[TOKENS][4];
-        TokenDs ds[TOKENS];
-    };
+    using Feeder = Q8_1Feeder<Type::ds_layout, Routing<TOKENS>, TOKENS, team_threads>;
+    using Stage = typename Feeder::Stage;
 
     union TeamShared {
         Stage ring[STAGES];
@@ -37,24 +36,30 @@ struct Mmq {
         let_next_kernel_start();
         Shared& shared = *(Shared*)shared_memory();
         const int warp = shuffle(threadIdx.x / 32, 0), team = TEAMS > 1 ? warp / ROW_WARPS : 0;
-        const u32 row_tiles = ceil_div(p.w.strips(), ROW_WARPS * STRIPS), first_token = blockIdx.x / row_tiles * TOKENS;
+        const u32 row_tiles = ceil_div(p.w.strips(), ROW_WARPS * STRIPS);
         const int first_strip = (blockIdx.x % row_tiles * ROW_WARPS + warp % ROW_WARPS) * STRIPS;
-        const auto row_of = [&](int s) { return (first_strip + s) * strip_rows + threadIdx.x % 32 / 4 * 2; };
         Type::Tile::load_tables();
+        const Routing<TOKENS> routing(p);
+        if (routing.routed && blockIdx.x / row_tiles >= routing.batches) return;
+        const Batch batch = routing.batch(blockIdx.x / row_tiles);
 
         Totals totals = {};
-        multiply(totals, p, shared[team].ring, team, first_strip, first_token);
+        multiply(totals, p, routing, batch, shared[team].ring, team, first_strip);
         if constexpr (TEAMS > 1) {
             add_teams(totals, shared, team);
             if (team > 0) return;
         }
+        const HeldSlots<Routing<TOKENS>, TOKENS> slots(routing, batch);
 #pragma unroll
-        for (int s = 0; s < STRIPS; ++s)
-            RowPairWriter<Dtype>(p, row_of(s), Int8Scaling<Type>::of_row(p.w, row_of(s))).with_write([&](auto write) {
+        for (int s = 0; s < STRIPS; ++s) {
+            const u32 row = (first_strip + s) * strip_rows + threadIdx.x % 32 / 4 * 2;
+            const auto scaling = Int8Scaling<Type>::of_row(p.w.expert(batch.expert), row);
+            RowPairWriter<Dtype, Output>(p, batch.expert, row, scaling).with_write([&](auto write) {
 #pragma unroll
                 for (int i = 0; i < 2 * octaves; ++i)
-                    write(first_token + lane_token(i), totals[s][i / 2][i % 2], totals[s][i / 2][2 + i % 2]);
+                    write(slots(i / 2, lane_token(i % 2)), totals[s][i / 2][i % 2], totals[s][i / 2][2 + i % 2]);
             });
+        }
     }
 
 private:
@@ -66,8 +71,9 @@ private:
         return (team + n / unit_slices * TEAMS) * unit_slices + n % unit_slices;
     }
 
-    static DEVICE void multiply(Totals& totals, const Problem& p, Stage (&ring)[STAGES], int team, int first_strip,
-                                int first_token) {
+    static DEVICE void multiply(Totals& totals, const Problem& p, const Routing<TOKENS>& routing, const Batch& batch,
+                                Stage (&ring)[STAGES], int team, int first_strip) {
+        const Weights matrix = p.w.expert(batch.expert);
         const int lane = kept(threadIdx.x % 32), slices = p.w.slices();
         const u8* units[STRIPS];
         Int8Scaling<Type> scaling[STRIPS];
@@ -84,12 +90,12 @@ private:
         };
 #pragma unroll
         for (int s = 0; s < STRIPS; ++s) {
-            units[s] = kept(p.w.first_unit(first_strip + s));
-            scaling[s] = Int8Scaling<Type>::of_strip(p.w.strip(first_strip + s), lane / 4);
+            units[s] = kept(matrix.first_unit(first_strip + s));
+            scaling[s] = Int8Scaling<Type>::of_strip(matrix.strip(first_strip + s), lane / 4);
         }
 #pragma unroll
         for (int n = 0; n < AHEAD; ++n) fetch_weights(n);
-        const Feeder feeder(p, first_token);
+        const Feeder feeder(p, routing, batch);
         await_previous_kernel();
 #pragma unroll
         for (int n = 0; n < STAGES - 1; ++n) feeder.fetch(ring[n], slice_of(team, n));
@@ -114,51 +120,25 @@ private:
                 await_copies<STAGES - 2>();
                 sync_team<team_threads>(team);
                 feeder.fetch(ring[(n + STAGES - 1) % STAGES], slice_of(team, n + STAGES - 1));
-                if constexpr (ENGINE == Engine::mma) multiply_mma(totals, w, scales, ring[n % STAGES], lane);
-                else multiply_dp4a(totals, w, scales, ring[n % STAGES]);
+                if constexpr (ENGINE == Engine::mma) multiply_mma(totals, w, scales, ring[n % STAGES], batch, lane);
+                else multiply_dp4a(totals, w, scales, ring[n % STAGES], batch);
             }
         }
     }
 
-    // A thread's part in filling its team's stages. A tile that overhangs the batch copies whatever
-    // follows it, and those results are dropped.
-    struct Feeder {
-        using DsPiece = Words<alignof(TokenDs)>;
-        const u8 *quarters, *scales;
-        u32 thread, tokens, slices;
-
-        DEVICE Feeder(const Problem& p, int first_token)
-            : thread(kept(threadIdx.x % team_threads)), tokens(p.tokens), slices(p.w.slices()) {
-            const QuantizedActivations<Type::ds_layout> x(p);
-            quarters = kept((const u8*)(&x.quarter(0, first_token, 0) + thread));
-            scales = kept((const u8*)((const DsPiece*)&x.ds(0, first_token) + thread));
-        }
-
-        DEVICE void fetch(Stage& stage, u32 slice) const {
-            if (slice < slices) {
-                copy<Quarter, sizeof stage.quarters>(stage.quarters, quarters + u64(slice * tokens) * slice_cols);
-                copy<DsPiece, sizeof stage.ds>(stage.ds, scales + u64(slice * tokens) * sizeof(TokenDs));
-            }
-            commit_copies();
-        }
-
-        template <class Piece, int BYTES>
-        DEVICE void copy(void* to, const u8* from) const {
-            constexpr int pieces = BYTES / sizeof(Piece);
-#pragma unroll
-            for (int first = 0; first < pieces; first += team_threads)
-                if (first + team_threads <= pieces || first + thread < pieces)
-                    copy_async((Piece*)to + thread + first, (const Piece*)from + first);
-        }
-    };
+    // An expert may have far fewer tokens than the tile. Asking only now and then keeps the work interleaved.
+    static DEVICE bool ends_before(const Batch& batch, int octave) {
+        return octave > 0 && octave % (octaves > 4 ? 4 : 2) == 0 && 8 * octave >= batch.tokens;
+    }
 
     static DEVICE void multiply_mma(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS],
-                                    const Stage& stage, u32 lane) {
+                                    const Stage& stage, const Batch& batch, u32 lane) {
         struct alignas(16) TwoTokens {
             TokenDs ds[2];
         };
 #pragma unroll
         for (int n = 0; n < octaves; ++n) {
+            if (ends_before(batch, n)) break;
             const Quarter x = (&stage.quarters[8 * n][0])[lane];
             const TwoTokens two = (const TwoTokens&)stage.ds[8 * n + lane % 4 * 2];
 #pragma unroll
@@ -169,7 +149,7 @@ private:
     // The four lanes of a row pair swap quarters. Each meets them in its own XOR order, which also
     // spreads its reads of the activations over the banks.
     static DEVICE void multiply_dp4a(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS],
-                                     const Stage& stage) {
+                                     const Stage& stage, const Batch& batch) {
         Int8Tile parts[STRIPS][4];
 #pragma unroll
         for (int i = 0; i < STRIPS * 4 * 8; ++i) {
@@ -178,6 +158,7 @@ private:
         }
 #pragma unroll
         for (int i = 0; i < 2 * octaves; ++i) {
+            if (i % 2 == 0 && ends_before(batch, i / 2)) break;
             Quarter x[4];
 #pragma unroll
             for (int turn = 0; turn < 4; ++turn) x[turn] = stage.quarters[lane_token(i)][threadIdx.x % 4 ^ turn];

@@ -6,12 +6,15 @@
 #pragma once
 #include "cluster_sum.cuh"
 #include "halves.cuh"
+#include "shares.cuh"
 #include "unit_activations.cuh"
+#include "writer.cuh"
 
-// A cluster takes up to STRIPS strips and TOKENS tokens. K_WARPS warps in each of its CLUSTER blocks
-// share out the units of a strip, and ROW_WARPS such sets share out the strips. The order of a
+// A cluster takes up to STRIPS strips at a time, and TOKENS tokens. K_WARPS warps in each of its CLUSTER
+// blocks share out the units of a strip, and ROW_WARPS such sets share out the strips. The order of a
 // token's sum depends on K_WARPS and CLUSTER alone.
-template <class Type, class Dtype, class Half, int TOKENS, int K_WARPS, int CLUSTER, int ROW_WARPS, int STRIPS>
+template <class Type, class Dtype, class Output, template <int> class Routing, class Half,
+          int TOKENS, int K_WARPS, int CLUSTER, int ROW_WARPS, int STRIPS>
 struct MmqFew {
     struct Args {
         Problem problem;
@@ -19,13 +22,16 @@ struct MmqFew {
     };
 
     static constexpr int warps = K_WARPS * ROW_WARPS, pairs = strip_rows / 2, unit_step = K_WARPS * CLUSTER;
-    using Activations = UnitActivations<Dtype, TOKENS>;
+    using Share = typename ShareOf<Routing<TOKENS>, TOKENS, STRIPS>::Is;
+    using Activations = UnitActivations<Dtype, Half, TOKENS>;
     using Sums = float[Activations::octaves][4];
+    static_assert(CLUSTER == 1 || !Routing<TOKENS>::routed, "a cluster adds up only one share");
 
     struct Shared {
         typename Activations::Stage stages[warps];
         float2 partials[K_WARPS][STRIPS][TOKENS][pairs];
         ClusterSum<CLUSTER, STRIPS * TOKENS * pairs> cluster_sum;
+        typename Share::Listing listing;
     };
 
     static constexpr int threads = 32 * warps, min_blocks = 1, shared_bytes = sizeof(Shared);
@@ -34,72 +40,66 @@ struct MmqFew {
         let_next_kernel_start();
         const Problem& p = args.problem;
         Shared& shared = *(Shared*)shared_memory();
-        const u32 cluster = blockIdx.x / CLUSTER, share = cluster % args.row_clusters;
-        const u32 each = p.w.strips() / args.row_clusters, extra = p.w.strips() % args.row_clusters;
-        const int first_strip = share * each + min(share, extra), strips = each + (share < extra);
-        const int first_token = cluster / args.row_clusters * TOKENS, results = strips * TOKENS * pairs;
         const int warp = shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
-        shared.cluster_sum.start(results);
-        multiply(shared, p, warp, first_strip, strips, first_token);
-        __syncthreads();
-
-        shared.cluster_sum.ready();
-        for (u32 i = threadIdx.x; i < results; i += threads) {
-            const u32 strip = i / (TOKENS * pairs), token = i / pairs % TOKENS, pair = i % pairs;
-            const RowPairWriter<Dtype> writer(p, (first_strip + strip) * strip_rows + 2 * pair, Unscaled{});
-            float2 sum = {};
-#pragma unroll
-            for (int k = 0; k < K_WARPS; ++k) {
-                const float2 partial = shared.partials[k][strip][token][pair];
-                sum = {sum.x + partial.x, sum.y + partial.y};
-            }
-            if (shared.cluster_sum.add(i, sum)) writer.write(first_token + token, sum.x, sum.y);
-        }
+        Share::each(p, blockIdx.x / CLUSTER, args.row_clusters, shared.listing, [&](const Share& share) {
+            const int results = share.strips.count * TOKENS * pairs;
+            shared.cluster_sum.start(results);
+            multiply(shared, p, share, warp);
+            __syncthreads();
+            shared.cluster_sum.ready();
+            for (u32 i = threadIdx.x; i < results; i += threads) finish(shared, p, share, i);
+        });
     }
 
 private:
-    struct Unscaled {
-        DEVICE float undo(int) const { return 1; }
-    };
+    static DEVICE void finish(Shared& shared, const Problem& p, const Share& share, u32 i) {
+        const u32 strip = i / (TOKENS * pairs), token = i / pairs % TOKENS, pair = i % pairs;
+        const u32 row = share.first_row(strip) + 2 * pair;
+        const RowPairWriter<Dtype, Output> writer(p, share.expert(strip), row, Unscaled{});
+        float2 sum = {};
+#pragma unroll
+        for (int k = 0; k < K_WARPS; ++k) {
+            const float2 partial = shared.partials[k][strip][token][pair];
+            sum = {sum.x + partial.x, sum.y + partial.y};
+        }
+        if (shared.cluster_sum.add(i, sum)) writer.write(share.slot(strip, token), sum.x, sum.y);
+    }
 
-    static DEVICE void multiply(Shared& shared, const Problem& p, int warp, int first_strip, int strips,
-                                int first_token) {
+    static DEVICE void multiply(Shared& shared, const Problem& p, const Share& share, int warp) {
         const u32 lane = kept(threadIdx.x % 32), k = warp % K_WARPS, row_warp = ROW_WARPS > 1 ? warp / K_WARPS : 0;
-        const int first_unit = blockIdx.x % CLUSTER * K_WARPS + k, units = row_warp < strips ? p.w.units() : 0;
-        const u8* top = kept(p.w.strip(first_strip + row_warp));
-        const u32 strip_step = kept(u32(ROW_WARPS * p.w.strip_bytes));
-        u32 strip_at = 0, unit_at = strip_head_bytes + first_unit * Unit<Type>::bytes;  // in bytes from `top`
+        const int strips = share.strips.count, units = row_warp < strips ? p.w.units() : 0;
+        const int first_unit = blockIdx.x % CLUSTER * K_WARPS + k;
+        int unit = first_unit, strip = row_warp < strips ? row_warp : 0;
 
         HalfScaling<Type, Half> scaling;
         OwnedScales<Type> packed;
         typename Type::Tile tiles[unit_slices];
+        Streamed source;
         const auto fetch_scales = [&] {
-            scaling = HalfScaling<Type, Half>::of_strip(top + strip_at, lane / 4);
-            packed = OwnedScales<Type>::load(Streamed{top + (strip_at + unit_at)}, lane);
+            scaling = HalfScaling<Type, Half>::of_strip(share.strip(strip), lane / 4);
+            source = {share.strip(strip, strip_head_bytes + unit * Unit<Type>::bytes)};
+            packed = OwnedScales<Type>::load(source, lane);
         };
-        const auto fetch_tile = [&](int slice) {
-            tiles[slice] = Type::load_tiles(Streamed{top + (strip_at + unit_at)}, slice, lane);
-        };
+        const auto fetch_tile = [&](int slice) { tiles[slice] = Type::load_tiles(source, slice, lane); };
         fetch_scales();
 #pragma unroll
         for (int slice = 0; slice < unit_slices; ++slice) fetch_tile(slice);
         Type::Tile::load_tables();
-        Activations x(p, first_token, shared.stages[warp]);
+        Activations x(p, shared.stages[warp]);
         await_previous_kernel();
 
         // The walk goes down the warp's strips, then on to its next unit.
 #pragma unroll 1
-        for (int unit = first_unit, strip = row_warp; unit < units;) {
-            if (strip < ROW_WARPS) x.fetch(unit);
+        while (unit < units) {
+            if (strip < ROW_WARPS || !share.same_tokens(strip, strip - ROW_WARPS))
+                x.fetch(unit, [&](int t) { return share.token(strip, t); });
             const auto owned = HalfScales<Type, Half>::of_owner(packed, scaling);
             const float2 undo = {scaling.undo(0), scaling.undo(1)};
             auto& partials = shared.partials[k][strip];
             const bool first = unit == first_unit;
 
             // Each register is refilled from the next unit as soon as it is free.
-            strip += ROW_WARPS, strip_at += strip_step;
-            if (strip >= strips)
-                strip = row_warp, strip_at = 0, unit += unit_step, unit_at += unit_step * Unit<Type>::bytes;
+            if ((strip += ROW_WARPS) >= strips) strip = row_warp, unit += unit_step;
             if (unit < units) fetch_scales();
             Sums sums = {};
 #pragma unroll

@@ -2,14 +2,19 @@
 // A few tokens on any GPU: dp4a against q8_1 activations, with weights read straight into registers.
 // This is both mmvq and, with INTERLEAVE tokens side by side in the activations, mmvq_interleaved.
 #pragma once
+#include "routing.cuh"
 #include "vec_dot.cuh"
+#include "writer.cuh"
 
 // A block takes ROWS rows and TOKENS tokens. SPLIT virtual warps take the units in turn: each is four
 // lanes for every pair of rows, a lane to a slice. The fewer the rows, the more of them share a real
 // warp. The order of a token's sum depends on SPLIT alone.
-template <class Type, class Dtype, int TOKENS, int SPLIT, int ROWS, int INTERLEAVE>
+template <class Type, class Dtype, class Output, template <int> class Routing,
+          int TOKENS, int SPLIT, int ROWS, int INTERLEAVE>
 struct Mmvq {
     using Args = Problem;
+    static constexpr bool routed = Routing<TOKENS>::routed;
+    static_assert(INTERLEAVE == 1 || !routed, "an expert's tokens are not side by side");
     static constexpr int pairs = ceil_div(ROWS, 2), virtual_lanes = 4 * pairs;
     static constexpr int threads = ceil_div(SPLIT * virtual_lanes, 32) * 32;
     static constexpr int min_blocks = threads > 256 ? 1 : (TOKENS > 3 ? 256 : TOKENS > 1 ? 384 : 512) / threads;
@@ -30,15 +35,21 @@ struct Mmvq {
     static DEVICE void run(const Problem& p) {
         let_next_kernel_start();
         const u32 row_blocks = ceil_div(p.w.rows, ROWS), first_row = blockIdx.x % row_blocks * ROWS;
-        const int first_token = blockIdx.x / row_blocks * TOKENS, virtual_warp = threadIdx.x / virtual_lanes;
         const u32 pair = threadIdx.x % pairs, row = first_row / 2 * 2 + 2 * pair;
-        const auto scaling = Int8Scaling<Type>::of_row(p.w, row);
+        const int virtual_warp = threadIdx.x / virtual_lanes;
+        const Routing<TOKENS> routing(p);
+        if (routed && blockIdx.x / row_blocks >= routing.batches) return;
+        const Batch batch = routing.batch(blockIdx.x / row_blocks);
+        Work work = {p.w.expert(batch.expert), row, batch.tokens};
+        work.scaling = Int8Scaling<Type>::of_row(work.w, row);
+#pragma unroll
+        for (int t = 0; t < TOKENS; ++t) work.tokens[t] = routing.token(routing.slot(batch, t));
 
         // A block of one row leaves the other's sums unused, and the compiler drops the work for them.
         float2 totals[TOKENS] = {};
-        if (ROWS > 1) multiply<true, true>(totals, p, scaling, row, first_token);
-        else if (first_row % 2) multiply<false, true>(totals, p, scaling, row, first_token);
-        else multiply<true, false>(totals, p, scaling, row, first_token);
+        if (ROWS > 1) multiply<true, true>(totals, p, work);
+        else if (first_row % 2) multiply<false, true>(totals, p, work);
+        else multiply<true, false>(totals, p, work);
 
         auto partials = (float2(*)[TOKENS][pairs])shared_memory();
 #pragma unroll
@@ -47,7 +58,7 @@ struct Mmvq {
             if (lane_slice() == 0 && virtual_warp < SPLIT) partials[virtual_warp][t][pair] = sum;
         }
         __syncthreads();
-        const RowPairWriter<Dtype> writer(p, row, scaling);
+        const RowPairWriter<Dtype, Output> writer(p, batch.expert, row, work.scaling);
         for (int t = threadIdx.x / pairs; t < TOKENS; t += threads / pairs) {
             float2 sum = {};
 #pragma unroll
@@ -55,21 +66,28 @@ struct Mmvq {
                 sum.x += partials[from][t][pair].x;
                 sum.y += partials[from][t][pair].y;
             }
-            if (ROWS > 1) writer.write(first_token + t, sum.x, sum.y);
-            else writer.write_one(first_token + t, first_row % 2, first_row % 2 ? sum.y : sum.x);
+            if constexpr (ROWS > 1) writer.write(routing.slot(batch, t), sum.x, sum.y);
+            else writer.write_one(routing.slot(batch, t), first_row % 2, first_row % 2 ? sum.y : sum.x);
         }
     }
 
 private:
+    struct Work {
+        Weights w;
+        u32 row;
+        int token_count;
+        u32 tokens[TOKENS];
+        Int8Scaling<Type> scaling;
+    };
+
     // Neighbouring lanes share a slice, so that they read the same activations in one pass of the L1 cache.
     static DEVICE int lane_slice() { return threadIdx.x / pairs % unit_slices; }
 
     template <bool FIRST, bool SECOND>
-    static DEVICE void multiply(float2 (&totals)[TOKENS], const Problem& p, const Int8Scaling<Type>& scaling, u32 row,
-                                int first_token) {
-        const int virtual_warp = threadIdx.x / virtual_lanes, owner = row % strip_rows * 2 + lane_slice();
+    static DEVICE void multiply(float2 (&totals)[TOKENS], const Problem& p, const Work& work) {
+        const int virtual_warp = threadIdx.x / virtual_lanes, owner = work.row % strip_rows * 2 + lane_slice();
         const int units = virtual_warp < SPLIT ? ceil_div(p.w.slices() - owner % 4, unit_slices) : 0;
-        const auto unit = [&](int u) { return p.w.first_unit(row / strip_rows) + i64(u) * Unit<Type>::bytes; };
+        const auto unit = [&](int u) { return work.w.first_unit(work.row / strip_rows) + i64(u) * Unit<Type>::bytes; };
         constexpr bool early = TOKENS <= 4;  // more tokens leave no registers for the next unit
         Fetched next;
         if (virtual_warp < units) next.load(unit(virtual_warp), owner);
@@ -79,7 +97,7 @@ private:
         const QuantizedActivations<Type::ds_layout, INTERLEAVE> x(p);
 #pragma unroll 1
         for (int u = virtual_warp; u < units; u += SPLIT) {
-            const auto scales = Int8Scales<Type>::of_owner(next.scales, scaling);
+            const auto scales = Int8Scales<Type>::of_owner(next.scales, work.scaling);
             Int8Tile w[4];
             scales.decode(w, next.tiles);
             if (early && u + SPLIT < units) next.load(unit(u + SPLIT), owner);
@@ -87,11 +105,12 @@ private:
             const int slice = u * unit_slices + owner % 4;
 #pragma unroll
             for (int first = 0; first < TOKENS; first += INTERLEAVE) {
+                if (first >= work.token_count) break;
                 Quarter quarters[INTERLEAVE][4];
-                x.load(quarters, slice, first_token + first);
+                x.load(quarters, slice, work.tokens[first]);
 #pragma unroll
                 for (int t = first; t < min(first + INTERLEAVE, TOKENS); ++t) {
-                    const auto ds = x.ds(slice, first_token + t);
+                    const auto ds = x.ds(slice, work.tokens[t]);
                     float2 total = totals[t];
                     Type::vec_dot_dp4a(total.x, total.y, w, scales, quarters[t - first], ds);
                     totals[t] = {FIRST ? total.x : 0, SECOND ? total.y : 0};

@@ -10,10 +10,11 @@ enum class Direction { prepare, restore };
 // A block takes a strip, and its warps take the strip's units in turn. Experts follow one another.
 // GGUF bytes move as `Access`, which must suit every row of the tensor. Preparing may read a
 // little to either side of a unit, and so can use a wider access than the unit itself allows.
-template <class Type, Direction DIRECTION, class Access, int WARPS>
+// With PAIRED, the packs of two matrices alternate in the GGUF bytes, and their rows in the prepared layout.
+template <class Type, Direction DIRECTION, bool PAIRED, class Access, int WARPS>
 struct Rearrange {
     struct Args {
-        Weights w;  // `rows` of one expert
+        Weights w;
         u8* gguf;
     };
 
@@ -67,11 +68,17 @@ struct Rearrange {
             __syncwarp();
         }
         __syncthreads();
-        if (warp == 0 && lane < strip_rows) move_row_scale(((u32*)strip)[lane], source, lane, peaks[lane]);
+        if (warp == 0 && lane < strip_rows) move_row_scale(((u32*)strip)[lane], source, gguf_row(lane), peaks[lane]);
     }
 
 private:
     static constexpr int pack_turns = ceil_div(pack_accesses, pack_lanes), turns = packs * pack_lanes / 32 * pack_turns;
+
+    // Of a row of the strip.
+    static DEVICE u32 gguf_row(u32 row) {
+        constexpr int pack = Type::pack_rows;
+        return PAIRED ? row / (2 * pack) * (2 * pack) + row % 2 * pack + row / 2 % pack : row;
+    }
 
     // How far past an aligned access the unit's bytes start.
     static DEVICE u32 skew(int u) { return u * (pack_bytes % sizeof(Access)) % sizeof(Access); }
@@ -105,7 +112,7 @@ private:
     // name its pieces on either side.
     template <class Packed, class InGguf, class InRecord>
     static DEVICE void move(u8* stage, int r, u32 col, Packed& record, InGguf in_gguf, InRecord in_record) {
-        const u32 row = threadIdx.x % 32 / 4 * 2 + r;
+        const u32 row = gguf_row(threadIdx.x % 32 / 4 * 2 + r);
         const u32 block = row / Type::pack_rows * pitch + col / Type::block_size * wide_block_bytes;
         const u32 i = col % Type::block_size, row_in_pack = row % Type::pack_rows;
         BitQueue number;

@@ -19,6 +19,13 @@ DEVICE T shuffle(T value, int lane, int width = 32) { return __shfl_sync(all_lan
 template <class T>
 DEVICE T shuffle_xor(T value, int mask) { return __shfl_xor_sync(all_lanes, value, mask); }
 
+DEVICE u32 ballot(bool vote) { return __ballot_sync(all_lanes, vote); }
+
+DEVICE u32 lanes_with_same(int value) { return __match_any_sync(all_lanes, value); }
+
+// Counted from 0. All ones if there is none.
+DEVICE u32 nth_set_bit(u32 mask, int n) { return __fns(mask, 0, n + 1); }
+
 // A barrier among the team-th THREADS threads of the block.
 template <int THREADS>
 DEVICE void sync_team(int team) {
@@ -74,6 +81,11 @@ DEVICE int dp4a(u32 a, u32 b, int sum) { return __dp4a(int(a), int(b), sum); }
 
 DEVICE float rough_inverse(float value) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+DEVICE float rough_exp2(float value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
 }
 

@@ -25,6 +25,11 @@ struct Barrier {
                      :: "r"(shared_address(this)) : "memory");
     }
 
+    // Arrives once the `copy_or_zero`s that this thread has started are done.
+    DEVICE void arrive_after_copies() {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(shared_address(this)) : "memory");
+    }
+
     DEVICE void arrive_expecting(int bytes) {
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                      :: "r"(shared_address(this)), "r"(bytes) : "memory");
@@ -36,7 +41,7 @@ struct Barrier {
     }
 };
 
-// Orders this thread's accesses to shared memory before those of the copy engine.
+// Orders the accesses to shared memory that this thread has seen before those of the copy engine and of wgmma.
 DEVICE void fence_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // With `once`, what is read leaves the L2 cache first, as `Streamed` does.
@@ -52,6 +57,14 @@ DEVICE void copy_bulk(void* to, const void* from, int bytes, u64 policy, Barrier
                  " [%0], [%1], %2, [%3], %4;"
                  :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(&landed)), "l"(policy) : "memory");
 }
+
+// 16 bytes. Unless `inside`, nothing is read and zeros arrive.
+DEVICE void copy_or_zero(void* to, const void* from, bool inside) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
+}
+
+DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" :: "l"(from)); }
 
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
 

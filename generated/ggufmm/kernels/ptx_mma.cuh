@@ -29,9 +29,10 @@ DEVICE void mma_int8(int (&sums)[4], const u32* w, const u32* x) {
 #endif
 }
 
-// 16-bit floats, 16 columns. Ampere and later.
+// 16-bit floats, 16 columns. bfloat16 needs Ampere. Volta has no such instruction, and multiplies one by one.
 template <bool BFLOAT>
 DEVICE void mma_half(float (&sums)[4], const u32 (&w)[4], const u32* x) {
+#if __CUDA_ARCH__ >= 800
     if constexpr (BFLOAT)
         asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
             "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
@@ -42,11 +43,34 @@ DEVICE void mma_half(float (&sums)[4], const u32 (&w)[4], const u32* x) {
             "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
             : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
             : "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]), "r"(x[0]), "r"(x[1]));
+#elif __CUDA_ARCH__ >= 750
+#pragma unroll
+    for (int k = 0; k < 2; ++k)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+            : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(w[2 * k]), "r"(w[2 * k + 1]), "r"(x[k]));
+#else
+#pragma unroll 1
+    for (int part = 0; part < 4; ++part)
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+            const int k = i / 4, row = i / 2 % 2, token = threadIdx.x % 4 * 2 + i % 2;
+            const u32 a = shuffle(w[2 * k + row], part, 4), b = shuffle(x[k], 4 * token + part);
+            sums[i % 4] = fmaf(f16(a >> 16), f16(b >> 16), fmaf(f16(a), f16(b), sums[i % 4]));
+        }
+#endif
 }
 
 // Four 8 x 8 matrices of 16-bit values from shared memory. Lane 8 * m + r names row r of matrix m.
 DEVICE void load_matrices(u32 (&fragments)[4], const void* row) {
+#if __CUDA_ARCH__ >= 750
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
                  : "r"(shared_address(row)) : "memory");
+#else
+#pragma unroll
+    for (int m = 0; m < 4; ++m) {
+        const u32 at = shuffle(u32((const u8*)row - shared_memory()), 8 * m + threadIdx.x % 32 / 4);
+        fragments[m] = ((const u32*)(shared_memory() + at))[threadIdx.x % 4];
+    }
+#endif
 }

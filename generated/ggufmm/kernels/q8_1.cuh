@@ -40,7 +40,7 @@ struct QuantizedActivations {
           scales((Ds<LAYOUT>*)(words + i64(slice_words) * p.w.slices() * tokens)) {}
 
     // Tiles that overhang the batch repeat its last token.
-    DEVICE i64 index(int slice, int token) const { return i64(slice) * tokens + min(token, tokens - 1); }
+    DEVICE i64 index(int slice, u32 token) const { return i64(slice) * tokens + min(token, u32(tokens - 1)); }
 
     DEVICE Ds<LAYOUT>& ds(int slice, int token) const { return scales[index(slice, token)]; }
 

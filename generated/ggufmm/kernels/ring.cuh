@@ -8,9 +8,9 @@ struct RingBarriers {
     Barrier filled[STAGES], drained[STAGES];
 
     // By one warp. The block must synchronize before any use.
-    DEVICE void init(int releases) {
+    DEVICE void init(int fills, int releases) {
         for (int stage = threadIdx.x % 32; stage < STAGES; stage += 32) {
-            filled[stage].init(1);
+            filled[stage].init(fills);
             drained[stage].init(releases);
         }
         fence_copy_engine();

@@ -33,6 +33,6 @@ DEVICE float* token_scales(const Problem& p) { return (float*)(p.staged + i64(p.
 
 // What to multiply a token's sums by, if STAGED says that its activations were converted.
 template <bool STAGED>
-DEVICE float token_scale(const Problem& p, int token) {
-    return STAGED ? token_scales(p)[min(token, p.tokens - 1)] : 1.0f;
+DEVICE float token_scale(const Problem& p, u32 token) {
+    return STAGED ? token_scales(p)[min(token, u32(p.tokens - 1))] : 1.0f;
 }

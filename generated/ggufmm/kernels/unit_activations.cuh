@@ -5,16 +5,17 @@
 #include "ptx_mma.cuh"
 #include "staged_f16.cuh"
 
-// float32 becomes float16 on the way, under a scale for each token and unit.
-template <class Dtype, int TOKENS>
+// Any other dtype than `Half` becomes float16 on the way, under a scale for each token and unit.
+template <class Dtype, class Half, int TOKENS>
 struct UnitActivations {
     static constexpr int octaves = ceil_div(TOKENS, 8);
     using Stage = Octet<F16>[TOKENS][unit_cols / 8 + 1];  // the spare octet staggers the tokens over the banks
 
-    DEVICE UnitActivations(const Problem& p, int first_token, Stage& stage)
-        : p(p), first_token(first_token), stage(stage) {}
+    DEVICE UnitActivations(const Problem& p, Stage& stage) : p(p), stage(stage) {}
 
-    DEVICE void fetch(int unit) {
+    // The t-th token is row token_of(t) of x, or zeros if there is none.
+    template <class TokenOf>
+    DEVICE void fetch(int unit, TokenOf token_of) {
         constexpr int batch = converts && TOKENS > 8 ? 8 : TOKENS;  // as many as the registers hold
         const int lane = threadIdx.x % 32, col = unit * unit_cols + 8 * lane;
 #pragma unroll
@@ -22,7 +23,7 @@ struct UnitActivations {
             Octet<Dtype> octets[batch] = {};
 #pragma unroll
             for (int t = 0; t < batch; ++t) {
-                const int token = first_token + first + t;
+                const u32 token = token_of(first + t);
                 const auto* from = (const typename Dtype::Element*)p.x + token * p.x_stride + col;
                 if (col < p.w.cols && token < p.tokens) octets[t] = *(const Octet<Dtype>*)from;
             }
@@ -34,7 +35,7 @@ struct UnitActivations {
     }
 
     // Adds a slice of 16 rows times its columns.
-    template <class Type, class Half>
+    template <class Type>
     DEVICE void multiply(float (&sums)[octaves][4], const typename Type::Tile& tile,
                          const HalfScales<Type, Half>& scales, int slice) const {
         const int lane = threadIdx.x % 32;
@@ -57,9 +58,8 @@ struct UnitActivations {
     DEVICE float scale(int i) const { return converts ? scales[i] : 1; }
 
 private:
-    static constexpr bool converts = sizeof(typename Dtype::Element) == 4;
+    static constexpr bool converts = !is_same<Dtype, Half>;
     const Problem& p;
-    const int first_token;
     Stage& stage;
     float scales[2 * octaves];
 

@@ -13,7 +13,8 @@ from ggufmm.cuda import cublas
 from ggufmm.dispatch import choose
 from ggufmm.dtypes import F32, Dtype
 from ggufmm.errors import GpuError
-from ggufmm.families.base import Task, Variant
+from ggufmm.families.base import Variant
+from ggufmm.families.task import Task
 from ggufmm.layout import padded_cols
 from ggufmm.ops import matmul
 from ggufmm.tensor import QuantizedTensor, from_bytes

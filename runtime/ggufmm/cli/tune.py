@@ -12,7 +12,7 @@ from ggufmm.cli import options
 from ggufmm.cli.text import printable
 from ggufmm.dtypes import find_dtype
 from ggufmm.errors import FileError, InputError
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.files import model
 from ggufmm.layout import padded_cols
 from ggufmm.tuning import store, table

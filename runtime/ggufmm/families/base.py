@@ -1,69 +1,17 @@
 """What all kernel families have in common."""
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 from ggufmm.cuda.kernel import Gpu, Launch
-from ggufmm.dtypes import BF16, F16, F32, Dtype
-from ggufmm.layout import SLICE_COLS, STRIP_ROWS, UNIT_COLS, ceil_div
+from ggufmm.dtypes import BF16, Dtype
+from ggufmm.families.task import INVARIANT_TOKENS, PROBLEM, Problem, Task
 from ggufmm.profiles import Profile
 from ggufmm.weight_types import WeightType
 
-INVARIANT_TOKENS = 8
-"""By default a token has the same bits in any batch up to this size."""
-
-
-@dataclass(frozen=True)
-class Task:
-    """All that the choice of a kernel depends on, but for the GPU."""
-
-    type: WeightType
-    rows: int
-    cols: int
-    tokens: int
-    dtype: Dtype
-
-    @property
-    def half(self) -> Dtype:
-        """What the 16-bit families compute in."""
-        return F16 if self.dtype is F32 else self.dtype
-
-    @property
-    def strips(self) -> int:
-        return ceil_div(self.rows, STRIP_ROWS)
-
-    @property
-    def units(self) -> int:
-        return ceil_div(self.cols, UNIT_COLS)
-
-    @property
-    def slices(self) -> int:
-        return ceil_div(self.cols, SLICE_COLS)
-
-
-class Problem(NamedTuple):
-    """The struct of `problem.cuh`."""
-
-    weights: int
-    strip_bytes: int
-    rows: int
-    cols: int
-    x: int
-    staged: int
-    bias: int
-    y: int
-    x_stride: int
-    y_stride: int
-    tokens: int
-    bias_is_f32: bool
-    scale: float
-
-
-WEIGHTS_FORMAT = "Qqii"
-PROBLEM = struct.Struct(WEIGHTS_FORMAT + "QQQQqqiif4x")
+WARP_SORTED_SLOTS = 32
+"""Up to this many, a routed kernel sorts its slots itself."""
 
 Runner = Callable[[int, Problem], None]
 """Enqueues a matmul on a stream."""
@@ -76,6 +24,11 @@ class Variant(ABC):
     oldest_capability: ClassVar[int] = 70
     int8: ClassVar[bool] = False
     """Whether it quantizes the activations to q8_1."""
+    unroutable: ClassVar[str | None] = None
+    """Why it cannot route experts, if it cannot."""
+
+    tokens: int
+    """In a tile."""
 
     def __str__(self) -> str:
         return f"{self.family}({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
@@ -90,6 +43,8 @@ class Variant(ABC):
         """Why the family cannot run this task, if it cannot."""
         if cls.int8 and not task.type.ds_layout:
             return f"multiplies integers, and {task.type} has no int8 form"
+        if task.routes and cls.unroutable:
+            return f"cannot route experts, as it {cls.unroutable}"
         return f"needs sm_{cls.oldest_capability} or later" if profile.capability < cls.oldest_capability else None
 
     @classmethod
@@ -112,6 +67,19 @@ class Variant(ABC):
     def order(self) -> Hashable:
         """Equal for variants that give a token the same bits, whatever the batch."""
         return self
+
+    @classmethod
+    def output(cls, task: Task) -> str:
+        """Its struct in `outputs.cuh`."""
+        if task.routes and task.routes.summed:
+            return "Plain<F32>" if cls.int8 else "SharedExponent"  # whose rounding would exceed int8's tolerance
+        return f"Gated<{task.dtype.cuda}, {task.activation}>" if task.activation else f"Plain<{task.dtype.cuda}>"
+
+    @classmethod
+    def leading_arguments(cls, task: Task) -> tuple[WeightType, str, str, str]:
+        """Those that the families' templates share: `Type`, `Dtype`, `Output` and `Routing`."""
+        routing = "Dense" if not task.routes else "WarpSorted" if task.slots <= WARP_SORTED_SLOTS else "Sorted"
+        return task.type, task.dtype.cuda, cls.output(task), routing
 
     @abstractmethod
     def scratch_bytes(self, task: Task) -> int: ...

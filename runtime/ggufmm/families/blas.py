@@ -7,8 +7,9 @@ from typing import Self
 from ggufmm.cuda.kernel import Gpu, Kernel, Launch
 from ggufmm.dtypes import F16
 from ggufmm.families import conversions, staging
-from ggufmm.families.base import INVARIANT_TOKENS, PROBLEM, Problem, Runner, Task, Variant
-from ggufmm.layout import STRIP_ROWS, ceil_div
+from ggufmm.families.base import Runner, Variant
+from ggufmm.families.task import PROBLEM, Problem, Task
+from ggufmm.layout import STRIP_ROWS, aligned, ceil_div
 from ggufmm.profiles import Profile
 
 _FINISH_ARGS = struct.Struct(PROBLEM.format + "Q")
@@ -16,33 +17,24 @@ _WORKSPACE_BYTES = 4 << 20
 _LEAST_BUDGET = 32 << 20  # with less, the pieces are too small for cuBLAS to fill a GPU
 
 
-def _aligned(size: int) -> int:
-    return ceil_div(size, 256) * 256
-
-
 @dataclass(frozen=True)
 class DequantBlas(Variant):
     family = "dequant_blas"
+    unroutable = "would have to wait for the ids"
 
     rows: int
     """In each piece."""
-    token_by_token: bool = False
-    """cuBLAS then makes the same choices whatever the batch, and so gives a token the same bits."""
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        invariant = task.tokens <= INVARIANT_TOKENS and not task.type.ds_layout  # only then can it be the default
-        tokens = max(task.tokens, INVARIANT_TOKENS)
-        budget = max(_LEAST_BUDGET, tokens * task.rows * task.dtype.size)
-        pieces = ceil_div(task.rows * (2 * task.cols + 4 * tokens), budget)
-        return cls(min(ceil_div(task.rows, pieces * 128) * 128, task.strips * STRIP_ROWS), invariant)
+        budget = max(_LEAST_BUDGET, task.tokens * task.rows * task.dtype.size)
+        pieces = ceil_div(task.rows * (2 * task.cols + 4 * task.tokens), budget)
+        return cls(min(ceil_div(task.rows, pieces * 128) * 128, task.strips * STRIP_ROWS))
 
     def _regions(self, task: Task) -> list[int]:
         """The sizes in scratch of the activations, the weights, the sums and cuBLAS's workspace."""
         x = 0 if task.dtype is F16 else staging.f16_bytes(task)
-        return [
-            _aligned(size) for size in (x, 2 * self.rows * task.cols, 4 * self.rows * task.tokens, _WORKSPACE_BYTES)
-        ]
+        return [aligned(size) for size in (x, 2 * self.rows * task.cols, 4 * self.rows * task.tokens, _WORKSPACE_BYTES)]
 
     def scratch_bytes(self, task: Task) -> int:
         return sum(self._regions(task))
@@ -51,7 +43,8 @@ class DequantBlas(Variant):
         """Those of the first piece."""
         piece = replace(task, rows=min(self.rows, task.rows))
         threads, tokens, staged = 256, 4, task.dtype is not F16
-        finish = Kernel("finish_blas", "FinishBlas", (task.type, task.dtype.cuda, staged, threads, tokens), threads)
+        arguments = (task.type, task.dtype.cuda, self.output(task), staged, threads, tokens)
+        finish = Kernel("finish_blas", "FinishBlas", arguments, threads)
         return [
             *([staging.to_f16(task)] if staged else []),
             conversions.dequantize(task.type, F16, piece.strips * STRIP_ROWS, task.cols, normalized=True),
@@ -65,7 +58,7 @@ class DequantBlas(Variant):
             for _, rows in pieces
         }
         x_bytes, w_bytes, sum_bytes, _ = self._regions(task)
-        together = 1 if self.token_by_token else task.tokens
+        result_size = task.dtype.size // (2 if task.activation else 1)  # for each row
 
         def run(stream: int, whole: Problem) -> None:
             dense = whole.staged + x_bytes
@@ -79,14 +72,12 @@ class DequantBlas(Variant):
                     weights=whole.weights + first // STRIP_ROWS * whole.strip_bytes,
                     rows=rows,
                     bias=whole.bias and whole.bias + first * (4 if whole.bias_is_f32 else task.dtype.size),
-                    y=whole.y + first * task.dtype.size,
+                    y=whole.y + first * result_size,
                 )
                 padded = ceil_div(rows, STRIP_ROWS) * STRIP_ROWS
                 weights = (piece.weights, piece.strip_bytes, padded, task.cols)
-                dequantize(stream, conversions.DEQUANTIZE_ARGS.pack(*weights, dense, 0, padded, 0, 1))
-                for token in range(0, task.tokens, together):
-                    x_at, sums_at = x + 2 * token * x_stride, sums + 4 * token * padded
-                    gpu.gemm(stream, x_at, x_stride, dense, sums_at, (together, padded, task.cols), workspace)
+                dequantize(stream, conversions.DEQUANTIZE_ARGS.pack(*weights, 0, dense, 0, padded, 0))
+                gpu.gemm(stream, x, x_stride, dense, sums, (task.tokens, padded, task.cols), workspace)
                 finish(stream, _FINISH_ARGS.pack(*piece, sums))
 
         return run

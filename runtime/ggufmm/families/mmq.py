@@ -6,7 +6,8 @@ from typing import ClassVar, Self
 
 from ggufmm.cuda.kernel import Kernel, Launch
 from ggufmm.families import staging
-from ggufmm.families.base import Task, Variant
+from ggufmm.families.base import Variant
+from ggufmm.families.task import Task
 from ggufmm.layout import STRIP_ROWS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import Profile
 
@@ -58,8 +59,8 @@ class _Mmq(Variant):
     def ahead(self) -> int:
         return UNIT_SLICES if self.tokens <= 32 and self.engine == "mma" else 1
 
-    def blocks(self, task: Task) -> int:
-        return ceil_div(task.strips, self.row_warps * self.strips) * ceil_div(task.tokens, self.tokens)
+    def row_tiles(self, task: Task) -> int:
+        return ceil_div(task.strips, self.row_warps * self.strips)
 
     def shared_bytes(self, task: Task) -> int:
         ring = self.stages * self.tokens * staging.q8_1_slice_bytes(task)
@@ -73,6 +74,7 @@ class _Mmq(Variant):
         fetched = self.ahead * task.type.slice_bytes // 128
         scales = 25 if task.type.group_size == 16 else 12 if task.type.ds_layout == "D4" else 38
         shared_work = 56 + 20 // self.row_warps + 8 * (self.teams > 2)
+        shared_work += 8 + self.tokens // (4 * self.row_warps) if task.routes else 0  # where its tokens lie
         return shared_work + self.strips * (self.tokens // 2 + fetched + scales + (40 if self.engine == "dp4a" else 12))
 
     def _resident(self, task: Task, profile: Profile) -> int:
@@ -81,7 +83,7 @@ class _Mmq(Variant):
         return min(by_registers, profile.shared_bytes // (self.shared_bytes(task) + task.type.table_bytes))
 
     def _cycles(self, task: Task, profile: Profile) -> float:
-        load = ceil_div(self.blocks(task), profile.sms)
+        load = ceil_div(self.row_tiles(task) * task.matrices * ceil_div(task.matrix_tokens, self.tokens), profile.sms)
         together = min(load, self._resident(task, profile))
         slices = ceil_div(task.units, self.teams) * UNIT_SLICES
         scaling = 8 * 32 // task.type.group_size + 4 * (task.type.ds_layout != "D4")
@@ -98,9 +100,9 @@ class _Mmq(Variant):
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
         tile = (self.strips, self.row_warps, self.teams, self.tokens, self.stages, self.ahead)
-        arguments = (task.type, task.dtype.cuda, f"Engine::{self.engine}", *tile)
+        arguments = (*self.leading_arguments(task), f"Engine::{self.engine}", *tile)
         kernel = Kernel("mmq", "Mmq", arguments, 32 * self.warps, self.shared_bytes(task))
-        return [staging.to_q8_1(task), Launch(kernel, self.blocks(task), early=True)]
+        return [staging.to_q8_1(task), Launch(kernel, self.row_tiles(task) * task.batches(self.tokens), early=True)]
 
 
 class MmqDp4a(_Mmq):

@@ -1,7 +1,7 @@
 """The kernels that convert activations before a matmul."""
 
 from ggufmm.cuda.kernel import Kernel, Launch
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.layout import SLICE_COLS, ceil_div
 
 _DS_BYTES = {"D4": 8, "DS4": 16, "D2S6": 24}
@@ -13,11 +13,11 @@ def q8_1_slice_bytes(task: Task) -> int:
 
 
 def q8_1_bytes(task: Task, interleave: int = 1) -> int:
-    return ceil_div(task.tokens, interleave) * interleave * task.slices * q8_1_slice_bytes(task)
+    return ceil_div(task.x_rows, interleave) * interleave * task.slices * q8_1_slice_bytes(task)
 
 
 def to_q8_1(task: Task, interleave: int = 1) -> Launch:
-    threads, tokens = 128, ceil_div(task.tokens, interleave) * interleave
+    threads, tokens = 128, ceil_div(task.x_rows, interleave) * interleave
     arguments = (task.dtype.cuda, f"DsLayout::{task.type.ds_layout}", interleave, threads)
     return Launch(
         Kernel("stage_q8_1", "StageQ8_1", arguments, threads), ceil_div(4 * tokens * task.slices, threads), early=True
@@ -25,10 +25,10 @@ def to_q8_1(task: Task, interleave: int = 1) -> Launch:
 
 
 def f16_bytes(task: Task) -> int:
-    return task.tokens * (2 * task.cols + 4)
+    return task.x_rows * (2 * task.cols + 4)
 
 
 def to_f16(task: Task) -> Launch:
     threads, kept = 256, next((kept for kept in (2, 4) if 256 * 8 * kept >= task.cols), 7)
     kernel = Kernel("stage_f16", "StageF16", (task.dtype.cuda, threads, kept), threads, threads // 8, shares_sm=True)
-    return Launch(kernel, task.tokens, early=True)
+    return Launch(kernel, task.x_rows, early=True)

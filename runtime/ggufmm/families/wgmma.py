@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Self
+from typing import Self, cast
 
 from ggufmm.cuda.kernel import Gpu, Kernel, Launch
 from ggufmm.dtypes import F32
 from ggufmm.families import staging, wgmma_cost
-from ggufmm.families.base import INVARIANT_TOKENS, PROBLEM, Problem, Runner, Task, Variant
+from ggufmm.families.base import Runner, Variant
+from ggufmm.families.task import INVARIANT_TOKENS, PROBLEM, Problem, Task
 from ggufmm.layout import SLICE_COLS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import KIB, Profile
 from ggufmm.weight_types import MANIFEST
@@ -39,7 +40,7 @@ class MmqWgmma(Variant):
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        return cls.ranked(task, profile)[0]
+        return cast("Self", RoutedWgmma.choose(task, profile)) if task.routes else cls.ranked(task, profile)[0]
 
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
@@ -60,6 +61,10 @@ class MmqWgmma(Variant):
         return sorted(fitting, key=lambda variant: wgmma_cost.microseconds(variant, task, profile))
 
     @property
+    def narrower(self) -> tuple[int, ...]:
+        return ()
+
+    @property
     def splits(self) -> bool:
         return self.teams * self.cluster > 1
 
@@ -69,7 +74,7 @@ class MmqWgmma(Variant):
         return 2 if self.teams * self.per_sm * self.tokens <= 128 else 1
 
     def tiles(self, task: Task) -> int:
-        return ceil_div(task.strips, 4 * self.bands) * ceil_div(task.tokens, self.tokens)
+        return ceil_div(task.strips, 4 * self.bands) * task.batches(self.tokens)
 
     def _stage_bytes(self, task: Task) -> tuple[int, int]:
         return self.stage_slices * self.tokens * SLICE_COLS * 2, 4 * self.bands * task.type.unit_bytes
@@ -111,7 +116,7 @@ class MmqWgmma(Variant):
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
         stages = self.stages(task, profile)
         tile = (self.bands, self.teams, self.tokens, self.cluster, self.stage_slices, *stages, self.per_sm)
-        arguments = (task.type, task.dtype.cuda, task.half.cuda, *tile)
+        arguments = (*self.leading_arguments(task), task.half.cuda, *tile) + self.narrower
         threads = 128 * (self.bands * self.teams + 1)
         kernel = Kernel("mmq_wgmma", "MmqWgmma", arguments, threads, self.shared_bytes(task, *stages))
         main = Launch(kernel, self.blocks(task, profile), self.cluster, early=True)
@@ -122,8 +127,24 @@ class MmqWgmma(Variant):
 
         def run(stream: int, problem: Problem) -> None:
             x, stride = (problem.staged, task.cols) if task.dtype is F32 else (problem.x, problem.x_stride)
-            args = PROBLEM.pack(*problem).ljust(128) + gpu.tensor_map(x, task.tokens, task.cols, stride, self.tokens)
+            boxes = bytes(128) if task.routes else gpu.tensor_map(x, task.tokens, task.cols, stride, self.tokens)
+            args = PROBLEM.pack(*problem) + boxes
             for launch in launchers:
                 launch(stream, args)
 
         return run
+
+
+@dataclass(frozen=True)
+class RoutedWgmma(MmqWgmma):
+    widths: tuple[int, ...] = ()
+    """Narrower ones, for experts that get few tokens. Each adds to the time to compile."""
+
+    @property
+    def narrower(self) -> tuple[int, ...]:
+        return self.widths
+
+    @classmethod
+    def choose(cls, task: Task, profile: Profile) -> Self:
+        usual = next((width for width in WIDTHS if width >= task.matrix_tokens), WIDTHS[-1])
+        return cls(2, max(usual, 128), widths=tuple(sorted({usual, 16} - {max(usual, 128)}, reverse=True)))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from ggufmm.dtypes import F32
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.layout import UNIT_COLS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import Profile
 

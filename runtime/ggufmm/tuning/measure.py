@@ -7,7 +7,7 @@ from ggufmm.bench.cases import QuantizedCase
 from ggufmm.bench.timing import Chain
 from ggufmm.cuda.kernel import Gpu
 from ggufmm.dispatch import candidates
-from ggufmm.families.base import Task
+from ggufmm.families.task import Task
 from ggufmm.synthetic import random_weights
 from ggufmm.tuning.selection import WORTHWHILE, cell_of
 from ggufmm.tuning.table import Cell

@@ -4,7 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from operator import itemgetter
 
-from ggufmm.families.base import INVARIANT_TOKENS, Task, Variant
+from ggufmm.families.base import Variant
+from ggufmm.families.task import INVARIANT_TOKENS, Task
 from ggufmm.families.wgmma import WIDTHS
 from ggufmm.layout import ceil_div
 from ggufmm.tuning.table import Cell, Table

@@ -140,5 +140,7 @@ inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits);
 inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
 inline float __saturatef(float value) { return fminf(fmaxf(value, 0), 1); }
 inline int __float2int_rn(float value) { return std::isnan(value) ? 0 : int(std::nearbyint(value)); }
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline unsigned atomicAdd(unsigned* to, unsigned value) { return (*to += value) - value; }
 inline void atomicOr(unsigned* to, unsigned bits) { *to |= bits; }
 inline void atomicMax(unsigned* to, unsigned value) { *to = max(*to, value); }

@@ -10,6 +10,20 @@ T shuffle(T value, int lane, int width = 32) { return machine::exchange(value)[t
 template <class T>
 T shuffle_xor(T value, int mask) { return shuffle(value, threadIdx.x % 32 ^ mask); }
 
+inline u32 lanes_with_same(int value) {
+    const auto lanes = machine::exchange(value);
+    u32 mask = 0;
+    for (int lane = 0; lane < 32; ++lane) mask |= u32(lanes[lane] == value) << lane;
+    return mask;
+}
+
+inline u32 ballot(bool vote) { return lanes_with_same(vote) ^ (vote ? 0 : ~0u); }
+
+inline u32 nth_set_bit(u32 mask, int n) {
+    for (; n > 0; --n) mask &= mask - 1;
+    return mask ? std::countr_zero(mask) : ~0u;
+}
+
 template <int THREADS>
 void sync_team(int team) { machine::self->block->teams[team].meet(THREADS); }
 
@@ -45,6 +59,7 @@ inline int dp4a(u32 a, u32 b, int sum) {
 }
 
 inline float rough_inverse(float value) { return 1 / value; }
+inline float rough_exp2(float value) { return exp2f(value); }
 inline float f16(u32 bits) { return std::bit_cast<_Float16>(u16(bits)); }
 inline float bf16(u32 bits) { return __uint_as_float(bits << 16); }
 inline u32 pack_f16(double low, double high) { return std::bit_cast<u16>(_Float16(low)) | std::bit_cast<u16>(_Float16(high)) << 16; }
