@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from codegen.bits import Bits, width_of
-from codegen.codes.base import TABLES, Codes, palette_words
+from codegen.codes.base import TABLES, Codes, palette_words, words_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Linear(_Elements):
 
 @dataclass(frozen=True)
 class Levels(_Elements):
-    """q = table[code], for a table of 2 to 64 levels."""
+    """q = table[code], for a table of 2 to 32 levels."""
 
     template = "levels"
 
@@ -57,7 +57,7 @@ class Levels(_Elements):
 
     @property
     def instructions(self) -> int:
-        return {1: 5, 2: 5, 3: 7, 4: 9, 5: 19, 6: 37}[width_of(self.code)]
+        return {1: 5, 2: 5, 3: 7, 4: 9, 5: 19}[width_of(self.code)]
 
     @property
     def pages(self) -> list[list[int]]:
@@ -65,12 +65,27 @@ class Levels(_Elements):
         entries = [level + self.byte_zero for level in self.levels]
         if len(entries) <= 8:
             return [palette_words(entries)]
-        for bit in range(4, width_of(self.code)):
-            entries = [e ^ entries[code ^ 1 << bit] if code >> bit & 1 else e for code, e in enumerate(entries)]
+        entries[16:] = [low ^ high for low, high in zip(entries, entries[16:], strict=False)]
         return [
             palette_words(entries[at : at + 16 : 2] + entries[at + 1 : at + 16 : 2])
             for at in range(0, len(entries), 16)
         ]
+
+
+class SharedLevels(Levels):
+    """As `Levels`, for a table of up to 128, which lies in shared memory."""
+
+    template = "shared_levels"
+    byte_zero = 128
+    instructions = 24
+
+    @property
+    def words(self) -> list[int]:
+        return words_of([level + self.byte_zero for level in self.levels])
+
+    @property
+    def table_bytes(self) -> int:
+        return 1024  # the rest of shared memory is aligned to that
 
 
 class GrayLevels(Levels):

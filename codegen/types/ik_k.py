@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from codegen.bits import bits, fifth_r4, half, nib32, nib64, nib_r4, one256, two128, two_r4
-from codegen.codes import Levels
+from codegen.codes import Levels, SharedLevels
 from codegen.declaration import Declaration
 
 _UP = bits("ex", bit="g", width=1)
@@ -59,7 +59,7 @@ IQ6_K = replace(
     name="IQ6_K",
     id=141,
     fields={"d": 2, "ex": 2, "sc": 16, "qs": 128, "qh": 64},
-    codes=Levels(nib64("qs") + two128("qh"), "levels_6bit"),
+    codes=SharedLevels(nib64("qs") + two128("qh"), "levels_6bit"),
     per_group={"s": bits("sc", "g"), "up": _UP},
     scale="f16(d) * signed8(s)",
     shift="up",

@@ -6,41 +6,42 @@
 #include "routing.cuh"
 #include "staged_f16.cuh"
 
-// WARPS warps take four tokens at a time in turn, eight lanes to a token. A box's rows beyond the batch's
-// tokens keep what they held, and those results are dropped.
-template <int TOKENS, int WARPS, bool STAGED>
+// Two warps copy eight tokens at a turn, eight lanes to a token. A box's rows beyond the last turn keep
+// what they held, and those results are dropped.
+template <int TOKENS, bool STAGED>
 struct GatheredTokens {
-    static constexpr int threads = 32 * WARPS;
+    static constexpr int warps = 2, threads = 32 * warps;
 
     template <class Routing>
-    DEVICE GatheredTokens(const Problem& p, const Routing& routing, const Batch& batch, int warp)
-        : p(p), first(4 * warp + threadIdx.x % 32 / 8), count(batch.tokens) {
+    DEVICE GatheredTokens(const Problem& p, const Routing& routing, const Batch& batch)
+        : p(p), turns(ceil_div(batch.tokens, 8)) {
         const u32 stride = (STAGED ? p.w.cols : p.x_stride) / 8;
 #pragma unroll
-        for (int i = 0; i < ceil_div(turns, 8); ++i) {
-            const int token = first + (8 * i + threadIdx.x % 8) * turn_tokens;
-            rows[i] = routing.token(routing.slot(batch, min(token, count - 1))) * stride;
+        for (int i = 0; i < rounds; ++i) {
+            const int token = 8 * (8 * i + threadIdx.x % 8) + threadIdx.x % threads / 8;
+            rows[i] = routing.token(routing.slot(batch, min(token, batch.tokens - 1))) * stride;
         }
     }
 
     template <int SLICES, int BOX_BYTES>
     DEVICE void copy(u8 (&boxes)[SLICES][BOX_BYTES], int first_slice) const {
-        const u32 part = threadIdx.x % 8, octet = 8 * first_slice + part;
+        const u32 part = threadIdx.x % 8, token = threadIdx.x % threads / 8, octet = 8 * first_slice + part;
         const Words<16>* x = (const Words<16>*)(STAGED ? p.staged : p.x) + octet;
+        u8* to = boxes[0] + 128 * token + 16 * (part ^ token);  // the 128-byte swizzle
 #pragma unroll
-        for (int turn = 0; turn < turns; ++turn) {
-            if (turn % 2 == 0 && turn * turn_tokens >= count) break;
-            const u32 token = first + turn * turn_tokens, row = shuffle(rows[turn / 8], turn % 8, 8);
-            const u32 at = 128 * token + 16 * (part ^ token % 8);  // the 128-byte swizzle
+        for (int i = 0; i < rounds; ++i)
+#pragma unroll 4
+            for (int turn = 0; turn < min(8, turns - 8 * i); ++turn, to += 8 * 128) {
+                const Words<16>* from = x + shuffle(rows[i], turn, 8);
 #pragma unroll
-            for (int i = 0; i < SLICES; ++i)
-                if (token < count) copy_or_zero(boxes[i] + at, x + row + 8 * i, octet + 8 * i < p.w.cols / 8);
-        }
+                for (int s = 0; s < SLICES; ++s)
+                    copy_or_zero(to + s * BOX_BYTES, from + 8 * s, octet + 8 * s < p.w.cols / 8);
+            }
     }
 
 private:
-    static constexpr int turn_tokens = 4 * WARPS, turns = ceil_div(TOKENS, turn_tokens);
+    static constexpr int rounds = ceil_div(TOKENS, 64);
     const Problem& p;
-    const int first, count;
-    u32 rows[ceil_div(turns, 8)];  // in octets from the start of x. A token's eight lanes hold eight turns' between them
+    const int turns;
+    u32 rows[rounds];  // in octets from the start of x. A token's eight lanes hold a round's eight between them
 };

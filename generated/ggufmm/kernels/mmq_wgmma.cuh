@@ -25,7 +25,7 @@ struct MmqWgmma {
     static constexpr int box_bytes = TOKENS * slice_cols * sizeof(u16);
     static constexpr bool staged = sizeof(typename Dtype::Element) == 4;
     static constexpr bool splits = TEAMS * CLUSTER > 1, routed = Routing<TOKENS>::routed;
-    using Gather = GatheredTokens<TOKENS, 3, staged>;
+    using Gather = GatheredTokens<TOKENS, staged>;
     using Split = SplitK<CLUSTER, TEAMS, 128 * BANDS, splits ? TOKENS / 8 : 1>;
     static_assert(X_STAGES % TEAMS == 0 && W_STAGES % TEAMS == 0 && !(splits && routed));
 
@@ -92,8 +92,11 @@ struct MmqWgmma {
         if (warp >= 4 * warpgroups) {
             if constexpr (trades_registers) release_registers<feeder_registers>();
             if (warp % 4 == 0) feed_weights(shared, p.w, work);
-            else if constexpr (routed) gather_activations(shared, p, work, warp % 4 - 1);
-            else if (threadIdx.x % 128 == 32) feed_activations(shared, args.x, work);
+            if constexpr (routed) {
+                if (warp % 4 >= 4 - Gather::warps) gather_activations(shared, p, work);
+            } else {
+                if (warp % 4 == 1 && threadIdx.x % 32 == 0) feed_activations(shared, args.x, work);
+            }
         } else {
             if constexpr (trades_registers) claim_registers<multiplier_registers>();
             Multiplier multiplier(shared, p, work, warp);
@@ -105,7 +108,7 @@ struct MmqWgmma {
 
 private:
     // Narrow tiles do without, and so leave registers for the previous kernel to finish in.
-    static constexpr bool trades_registers = warpgroups > 1 && (TOKENS * BANDS > 256 || BLOCKS > 1);
+    static constexpr bool trades_registers = warpgroups > 1 && (TOKENS > 128 || BANDS > 2 || BLOCKS > 1);
     static constexpr int launch_registers = 512 / BLOCKS / (warpgroups + 1) / 8 * 8, feeder_registers = routed && warpgroups == 2 && BLOCKS == 1 ? 40 : 32;
     static constexpr int multiplier_registers =
         (launch_registers * (warpgroups + 1) - feeder_registers) / warpgroups / 8 * 8;
@@ -149,11 +152,11 @@ private:
         });
     }
 
-    static DEVICE void gather_activations(Shared& shared, const Problem& p, const Work& work, int warp) {
+    static DEVICE void gather_activations(Shared& shared, const Problem& p, const Work& work) {
         RingCursor<X_STAGES> ring{shared.x_barriers};
         let_next_kernel_start();
         work.each_tile([&](int, const Batch& batch) {
-            const Gather tokens(p, work.routing, batch, warp);
+            const Gather tokens(p, work.routing, batch);
             for (int slice = 0; slice < work.end_unit * unit_slices; slice += X_SLICES, ring.advance()) {
                 ring.await_drained();
                 tokens.copy(shared.rings.x[ring.stage], slice);

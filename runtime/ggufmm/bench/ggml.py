@@ -6,6 +6,7 @@ import statistics
 import time
 from contextlib import ExitStack
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufmm import reference
+from ggufmm.bench.experts import Mixture
 from ggufmm.bench.timing import chain_length, copies_of, rest_after
 from ggufmm.cuda import cublas
 from ggufmm.errors import GpuError, InputError
-from ggufmm.tensor import QuantizedTensor
+from ggufmm.tensor import QuantizedTensor, from_bytes
 from ggufmm.weight_types import WeightType
 
-_FLOAT32, _USED_FOR_WEIGHTS = 0, 1
+_FLOAT32, _INT32, _USED_FOR_WEIGHTS = 0, 26, 1
 _WARM_UPS, _RUNS = 5, 11  # ggml captures its own CUDA graph during the first runs
 
 
@@ -30,7 +32,8 @@ class _ContextOptions(ctypes.Structure):
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     "init": (c_void_p, [_ContextOptions]),
     "free": (None, [c_void_p]),
-    "new_tensor_2d": (c_void_p, [c_void_p, c_int, c_int64, c_int64]),
+    "new_tensor_3d": (c_void_p, [c_void_p, c_int, c_int64, c_int64, c_int64]),
+    "mul_mat_id": (c_void_p, [c_void_p] * 4),
     "mul_mat": (c_void_p, [c_void_p] * 3),
     "new_graph": (c_void_p, [c_void_p]),
     "build_forward_expand": (None, [c_void_p] * 2),
@@ -66,37 +69,54 @@ class Ggml:
     def has(self, weight_type: WeightType) -> bool:
         return weight_type.lineage in (self.lineage, "both")
 
-    def time(self, w: QuantizedTensor, tokens: int) -> float:
-        """Microseconds for each matmul of a chain, with float32 activations, which is all that ggml takes."""
-        ggml, (rows, cols) = self._library, w.shape
+    def time(self, w: QuantizedTensor, tokens: int, mixture: Mixture | None = None) -> float:
+        """Microseconds for each matmul of a chain, with float32 activations, which is all that ggml takes.
+
+        With a mixture, `w` has the experts that the stack repeats.
+        """
+        ggml, (rows, cols) = self._library, w.shape[-2:]
         x = np.random.default_rng(0).standard_normal((tokens, cols), np.float32)
+        matrices = w.to_bytes().reshape(-1, rows * w.type.row_bytes(cols))
+        experts, copies = (mixture.experts, mixture.copies(w)) if mixture else (1, copies_of(w.nbytes))
+        length, first_expert = chain_length(copies, tokens), 0
         with ExitStack() as cleanup:
             backend = ggml.ggml_backend_cuda_init(self._device, None, None)
             cleanup.callback(ggml.ggml_backend_free, backend)
             store, work = self._context(cleanup), self._context(cleanup)
-            weights = [ggml.ggml_new_tensor_2d(store, w.type.id, cols, rows) for _ in range(copies_of(w.nbytes))]
-            # An input each, or ggml would quantize it once for the whole chain.
-            inputs = [
-                ggml.ggml_new_tensor_2d(work, _FLOAT32, cols, tokens) for _ in range(chain_length(len(weights), tokens))
-            ]
+            weights = [ggml.ggml_new_tensor_3d(store, w.type.id, cols, rows, experts) for _ in range(copies)]
             ggml.ggml_backend_buffer_set_usage(self._allocate(store, backend, cleanup), _USED_FOR_WEIGHTS)
+            for tensor, expert in product(weights, range(experts)):
+                self._fill(tensor, matrices[expert % len(matrices)], expert)
+
             graph = ggml.ggml_new_graph(work)
-            for link, tensor in enumerate(inputs):
-                output = ggml.ggml_mul_mat(work, weights[link % len(weights)], tensor)
+            inputs: list[tuple[Any, NDArray[Any]]] = []  # for each link, or ggml would quantize x only once
+            for link in range(length):
+                if mixture:
+                    tensor = ggml.ggml_new_tensor_3d(work, _FLOAT32, cols, 1, tokens)
+                    ids = ggml.ggml_new_tensor_3d(work, _INT32, mixture.used, tokens, 1)
+                    inputs.append((ids, chosen := mixture.ids(tokens, link)))
+                    output, first_expert = ggml.ggml_mul_mat_id(work, weights[link % copies], tensor, ids), chosen[0, 0]
+                else:
+                    tensor = ggml.ggml_new_tensor_3d(work, _FLOAT32, cols, tokens, 1)
+                    output = ggml.ggml_mul_mat(work, weights[link % copies], tensor)
+                inputs.append((tensor, x))
                 ggml.ggml_build_forward_expand(graph, output)
             self._allocate(work, backend, cleanup)
-            for tensors, array in ((weights, w.to_bytes()), (inputs, x)):
-                for tensor in tensors:
-                    ggml.ggml_backend_tensor_set(tensor, array.ctypes.data, 0, array.nbytes)
+            for tensor, array in inputs:
+                self._fill(tensor, array)
 
             seconds = []
             for _ in range(_WARM_UPS + _RUNS):
                 start = time.perf_counter()
                 ggml.ggml_backend_graph_compute(backend, graph)
                 seconds.append(time.perf_counter() - start)
-            self._check(output, x[:1], w)
+            self._check(output, x[:1], from_bytes(matrices[first_expert % len(matrices)], w.type, (rows, cols)))
         rest_after(sum(seconds[_WARM_UPS:]))
-        return 1e6 * statistics.median(seconds[_WARM_UPS:]) / len(inputs)
+        return 1e6 * statistics.median(seconds[_WARM_UPS:]) / length
+
+    def _fill(self, tensor: Any, array: NDArray[Any], index: int = 0) -> None:
+        """Its index-th part of this size."""
+        self._library.ggml_backend_tensor_set(tensor, array.ctypes.data, index * array.nbytes, array.nbytes)
 
     def _context(self, cleanup: ExitStack) -> Any:
         context = self._library.ggml_init(_ContextOptions(8 << 20, None, True))

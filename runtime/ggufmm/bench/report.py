@@ -22,6 +22,8 @@ class Result(NamedTuple):
     kernel: str
     us: float
     error: float | None = None
+    experts: int = 1
+    used: int = 1
 
 
 Totals = dict[tuple[str, str, str], dict[int, float]]
@@ -33,7 +35,7 @@ def write_csv(results: Sequence[Result], path: Path) -> None:
         writer = csv.writer(file)
         writer.writerow(Result._fields)
         writer.writerows(
-            (*row[:-2], f"{row.us:.2f}", "" if row.error is None else f"{row.error:.1e}") for row in results
+            (*row[:7], f"{row.us:.2f}", "" if row.error is None else f"{row.error:.1e}", *row[9:]) for row in results
         )
 
 
@@ -44,7 +46,8 @@ def totals_of(results: Sequence[Result]) -> tuple[str, Totals]:
     totals: Totals = defaultdict(lambda: defaultdict(float))
     for row in results:
         totals[row.library, row.dtype, row.type][row.tokens] += weights[row.rows, row.cols] * row.us
-    return "a Llama-3-8B layer" if weights is LAYER else " + ".join(f"{r}x{c}" for r, c in sorted(shapes)), totals
+    subject = "a Llama-3-8B layer" if weights is LAYER else " + ".join(f"{r}x{c}" for r, c in sorted(shapes))
+    return subject + f", {results[0].used} of {results[0].experts} experts" * (results[0].experts > 1), totals
 
 
 def table(results: Sequence[Result]) -> str:

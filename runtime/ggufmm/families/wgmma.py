@@ -12,7 +12,7 @@ from ggufmm.families.base import Runner, Variant
 from ggufmm.families.task import INVARIANT_TOKENS, PROBLEM, Problem, Task
 from ggufmm.layout import SLICE_COLS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import KIB, Profile
-from ggufmm.weight_types import MANIFEST
+from ggufmm.weight_types import MANIFEST, WeightType
 
 WIDTHS: list[int] = MANIFEST["wgmma_widths"]
 _BLOCKS = ((2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 2, 2))  # bands, teams and blocks per SM
@@ -115,8 +115,17 @@ class MmqWgmma(Variant):
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
         stages = self.stages(task, profile)
-        tile = (self.bands, self.teams, self.tokens, self.cluster, self.stage_slices, *stages, self.per_sm)
-        arguments = (*self.leading_arguments(task), task.half.cuda, *tile) + self.narrower
+        tile = (
+            self.bands,
+            self.teams,
+            self.tokens,
+            self.cluster,
+            self.stage_slices,
+            *stages,
+            self.per_sm,
+            *self.narrower,
+        )
+        arguments: tuple[WeightType | str | int, ...] = (*self.leading_arguments(task), task.half.cuda, *tile)
         threads = 128 * (self.bands * self.teams + 1)
         kernel = Kernel("mmq_wgmma", "MmqWgmma", arguments, threads, self.shared_bytes(task, *stages))
         main = Launch(kernel, self.blocks(task, profile), self.cluster, early=True)
