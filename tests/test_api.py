@@ -14,6 +14,8 @@ from tests.support import activations
 
 W = random_weights("Q4_K", (8, 256))
 X = activations((2, 256))
+EXPERTS = random_weights("Q4_K", (3, 256, 256))
+IDS = np.array([[0, 1], [2, 0]])
 
 
 def _python(script):
@@ -49,6 +51,18 @@ def test_ways_to_name_a_type(spelling):
         (lambda: ggufmm.dequantize(W, "int8"), "not int8"),
         (lambda: ggufmm.get_rows(W, np.array([8])), "between 0 and 7, but one is 8"),
         (lambda: ggufmm.get_rows(W, np.array([1.0])), "int32 or int64"),
+        (lambda: ggufmm.matmul_id(X, W, IDS), "must be a stack of experts"),
+        (lambda: ggufmm.matmul_id(X, EXPERTS, IDS / 1), "int32 or int64"),
+        (lambda: ggufmm.matmul_id(X, EXPERTS, IDS[:1]), r"x must be \(1, 256\) or \(1, 2, 256\)"),
+        (lambda: ggufmm.matmul_id(X, EXPERTS, IDS[:, :0]), "at least one expert"),
+        (lambda: ggufmm.matmul_id(X, EXPERTS, IDS, bias=activations(256)), r"bias must be \(3, 256\)"),
+        (lambda: ggufmm.matmul_id(X, EXPERTS, IDS, weights=X), r"weights must be \(2, 2\)"),
+        (lambda: ggufmm.matmul_id(X, ggufmm.gated(EXPERTS, EXPERTS), IDS, weights=X), "not with a gated one"),
+        (lambda: ggufmm.expert_block(X, EXPERTS, random_weights("Q4_K", (2, 8, 256)), IDS, X), r"shape \[3, rows, 256"),
+        (lambda: ggufmm.gated(W, random_weights("Q5_K", W.shape)), "one type, shape and device"),
+        (lambda: ggufmm.gated(W, W, "relu"), "these exist: silu"),
+        (lambda: ggufmm.plan("Q4_K", (1025, 8, 256), 1, "sm_90", used=2), "up to 1024 experts"),
+        (lambda: ggufmm.plan("Q4_K", (4, 8, 256), 1, "sm_90", used=2, kernel="dequant_blas"), "cannot route experts"),
         (lambda: W.to("gpu"), "'cpu', 'cuda' or 'cuda:N'"),
         (lambda: ggufmm.plan("Q4_K", (8, 256), 1, "ampere"), "like 'sm_86'"),
         (lambda: ggufmm.plan("Q4_K", (8, 256), 1, "sm_61"), "needs Volta"),

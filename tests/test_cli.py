@@ -52,6 +52,7 @@ def test_the_demo_says_when_it_has_no_gpu(capsys):
         (["demo", "--arch", "volta"], "like 'sm_86'"),
         (["bench", "--types", "Q4_K", "--shapes", "64x100"], "multiple of 256"),
         (["bench", "--csv", "none/a.csv"], "does not exist"),
+        (["bench", "--experts", "8", "128"], "the total, then"),
         (["tune", "--merge", "none.json"], "cannot be read"),
     ],
 )
@@ -84,3 +85,14 @@ def test_bench_writes_its_files(tmp_path):
     ]
     assert all(float(row["us"]) > 0 for row in rows)
     assert (tmp_path / "a.png").exists()
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("gpu")
+def test_bench_times_experts(tmp_path):
+    files = ["--csv", str(tmp_path / "a.csv"), "--plot", str(tmp_path / "a.png")]
+    cases = ["--types", "q4_0", "--shapes", "100x288", "--tokens", "1", "33", "--experts", "6", "2", "--skew", "1"]
+    assert main(["bench", *cases, *files]) == 0
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    assert [(row["tokens"], row["experts"], row["used"]) for row in rows] == [("1", "6", "2"), ("33", "6", "2")]
+    assert all(float(row["us"]) > 0 and float(row["error"]) < 1e-2 for row in rows)

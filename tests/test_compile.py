@@ -6,8 +6,8 @@ import pytest
 
 import ggufmm
 from ggufmm.dtypes import BF16, F16, F32
-from ggufmm.families import FAMILIES, conversions
-from ggufmm.families.task import Task
+from ggufmm.families import FAMILIES, conversions, routing
+from ggufmm.families.task import Routes, Task
 from ggufmm.profiles import PROFILES, find_profile
 from tests.support import every_type
 
@@ -31,7 +31,8 @@ def _compile(launches, profile):
 
 def _launches(task, profile):
     able = [family for family in FAMILIES.values() if not family.obstacle(task, profile)]
-    return [launch for family in able for launch in family.choose(task, profile).launches(task, profile)]
+    variants = [family.choose(task, profile) for family in able]
+    return [launch for v in variants for launch in (*v.launches(task, profile), *routing.launches(v, task))]
 
 
 @pytest.mark.parametrize("profile", PROFILES, ids=lambda profile: profile.arch)
@@ -45,6 +46,16 @@ def test_every_family_compiles(profile, name, tokens, dtype):
     weights = [conversions.rearrange(found, direction, 1, 16, 256) for direction in ("prepare", "restore")]
     weights += [conversions.dequantize(found, dtype, 16, 256), conversions.IDLE]
     _compile([*weights, *_launches(Task(found, 4096, 4096, tokens, dtype), profile)], profile)
+
+
+@pytest.mark.parametrize("profile", PROFILES, ids=lambda profile: profile.arch)
+@pytest.mark.parametrize(
+    ("tokens", "activation", "routes"),
+    [(2, "gelu", Routes(32, 4)), (100, None, Routes(32, 4, x_for_each_slot=True, summed=True))],
+    ids=["gated", "summed"],
+)
+def test_every_routed_family_compiles(profile, tokens, activation, routes):
+    _compile(_launches(Task(ggufmm.TYPES["MXFP4"], 2880, 2880, tokens, BF16, activation, routes), profile), profile)
 
 
 @every_type

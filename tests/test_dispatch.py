@@ -9,11 +9,12 @@ import ggufmm
 from ggufmm.dispatch import choose
 from ggufmm.dtypes import F16, F32
 from ggufmm.families import FAMILIES
-from ggufmm.families.task import Task
+from ggufmm.families.task import Routes, Task
 from ggufmm.profiles import KIB, PROFILES, find_profile
 from tests.support import every_type
 
 SHAPES = [(14336, 4096), (4096, 14336), (1024, 4096), (48, 5120), (248320, 5120), (576, 1536), (4, 256)]
+EXPERTS = [((2048, 768), Routes(128, 8)), ((14336, 4096), Routes(8, 2)), ((2048, 7168), Routes(256, 8))]
 every_profile = pytest.mark.parametrize("profile", PROFILES, ids=lambda profile: profile.arch)
 
 
@@ -52,8 +53,9 @@ def test_widest_tiles(arch, kernel, widest):
 @every_type
 def test_every_plan_fits_shared_memory(name):
     profiles = [*PROFILES, *(replace(find_profile(86), shared_bytes=size * KIB) for size in (48, 64, 96))]
-    for profile, shape, tokens in product(profiles, SHAPES[::2], (1, 8, 16, 100, 4096)):
-        task = Task(ggufmm.TYPES[name], *shape, tokens, F32)
+    weights = [(shape, None) for shape in SHAPES[::2]] + EXPERTS[:2]
+    for profile, (shape, routes), tokens in product(profiles, weights, (1, 8, 16, 100, 4096)):
+        task = Task(ggufmm.TYPES[name], *shape, tokens, F32, routes=routes)
         for launch in choose(task, profile).variant.launches(task, profile):
             assert launch.kernel.shared_bytes <= profile.shared_bytes
             assert 0 < launch.blocks < 2**31
@@ -62,8 +64,8 @@ def test_every_plan_fits_shared_memory(name):
 @every_profile
 @pytest.mark.parametrize("name", ["Q4_K", "IQ5_KS_R4", "Q8_0"])
 def test_batches_up_to_eight_sum_in_one_order(profile, name):
-    for shape, dtype in product(SHAPES, (F16, F32)):
-        plans = [choose(Task(ggufmm.TYPES[name], *shape, tokens, dtype), profile) for tokens in range(1, 9)]
+    for (shape, routes), dtype in product([*((shape, None) for shape in SHAPES), *EXPERTS], (F16, F32)):
+        plans = [choose(Task(ggufmm.TYPES[name], *shape, t, dtype, routes=routes), profile) for t in range(1, 9)]
         assert len({plan.variant.order for plan in plans}) == 1
 
 

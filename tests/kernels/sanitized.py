@@ -1,6 +1,7 @@
 """Ragged shapes for compute-sanitizer, in buffers of exactly their size: `./run sanitize`."""
 
 import argparse
+from itertools import product
 
 import cupy
 import numpy as np
@@ -10,7 +11,8 @@ from ggufmm.arrays import cupy_library
 from ggufmm.dtypes import F16
 from ggufmm.families import FAMILIES
 from ggufmm.families.task import Task
-from ggufmm.synthetic import random_weights
+from ggufmm.synthetic import random_ids, random_weights
+from tests.kernels import test_experts
 from tests.kernels.test_shapes import DIVISIONS, RAGGED
 from tests.support import Device, activations
 
@@ -30,6 +32,21 @@ def run_families(gpu, skipped, name, rows, cols, tokens, dtype):
     return len(families)
 
 
+def run_experts(gpu, skipped):
+    """Both ways to sort, with padding, and both fusions."""
+    up, down = test_experts.gated_weights("Q4_0", (5, 37, 288)), random_weights("Q4_0", (5, 37, 288))
+    cases = []
+    for family, tokens in product(set(test_experts.ROUTED) - set(skipped), (3, 70)):
+        ids = random_ids(tokens, 7, 3, skew=1) - 1
+        cases.append((activations((tokens, 288), "float16"), up, ids, family, activations((5, 37, 2))))
+        cases.append((activations((tokens, 3, 288)), down, ids, family, None, activations(ids.shape)))
+    for variant in test_experts.DIVISIONS:
+        cases.append((activations((280, 288), "bfloat16"), down, random_ids(280, 5, 1, skew=2), variant))
+    for case in cases:
+        test_experts.check(gpu, *case)
+    return len(cases)
+
+
 def main(names, skipped):
     cupy.cuda.set_allocator(None)
     gpu = Device(cupy_library())
@@ -42,7 +59,7 @@ def main(names, skipped):
     divisions = [variant for variant in DIVISIONS if variant.family not in skipped]
     for variant in divisions:
         gpu.check(activations((83, 1184), "bfloat16"), random_weights("Q8_0", (150, 1184)), variant)
-    print(f"{count + len(divisions)} matmuls checked")
+    print(f"{count + len(divisions) + run_experts(gpu, skipped)} matmuls checked")
 
 
 if __name__ == "__main__":

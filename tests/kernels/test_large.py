@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import ggufmm
-from ggufmm.synthetic import random_weights
+from ggufmm.synthetic import random_ids, random_weights
+from tests.kernels import test_experts
 from tests.support import activations, assert_meets_contract, every_family
 
 pytestmark = [pytest.mark.gpu, pytest.mark.xdist_group("large")]
@@ -38,6 +39,28 @@ def test_the_last_rows_and_tokens_are_right(gpu, cupy, family, name, rows, cols,
     y = ggufmm.matmul(_repeated(cupy, gpu, x, tokens), w, kernel=family)
     corner = np.roll(y[-3:, -PERIOD:].get(), rows % PERIOD, axis=1)
     assert_meets_contract(corner, x[np.arange(tokens - 3, tokens) % PERIOD], pattern, family)
+
+
+@test_experts.every_routed_family
+@pytest.mark.parametrize("tokens", [2, 40])
+def test_experts_beyond_four_gigabytes(gpu, cupy, family, tokens):
+    experts, rows = 600, 17 * PERIOD
+    pattern, x = random_weights("Q8_0", (3, PERIOD, 8192)), activations((tokens, 8192), "float16")
+    gpu.require(family, pattern)
+    kinds = cupy.tile(gpu.put(pattern.to_bytes().reshape(3, -1)), (1, rows // PERIOD))
+    w = ggufmm.from_bytes(kinds[np.arange(experts) % 3], "Q8_0", (experts, rows, 8192))
+    assert w.nbytes > 2**32
+    ids = experts - 1 - random_ids(tokens, 20, 2)
+    y = ggufmm.matmul_id(gpu.put(x), w, gpu.put(ids), kernel=family)[..., -PERIOD:].get()
+    for t, k in [(0, 0), (0, 1), (tokens - 1, 1)]:
+        expert = ggufmm.from_bytes(pattern.to_bytes().reshape(3, -1)[ids[t, k] % 3], "Q8_0", (PERIOD, 8192))
+        assert_meets_contract(y[t, k], x[t], expert, family)
+
+
+@test_experts.every_routed_family
+def test_more_slots_than_a_grid_has_rows(gpu, family):
+    w, ids = random_weights("Q4_0", (16, 20, 64)), random_ids(8192, 16, 8)
+    test_experts.check(gpu, activations((8192, 64), "float16"), w, ids, family)
 
 
 def test_dequantizing_more_than_2_to_the_31_elements(gpu, cupy):

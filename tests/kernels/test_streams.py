@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import ggufmm
-from ggufmm.synthetic import random_weights
+from ggufmm.synthetic import random_ids, random_weights
+from tests.kernels.test_experts import gated_weights
 from tests.support import activations, every_family
 
 pytestmark = pytest.mark.gpu
@@ -69,6 +70,25 @@ def test_a_graph_keeps_its_scratch(gpu, cupy, family):
         graph.launch()
         np.testing.assert_array_equal(y.get(), expected)
         assert all(bool((other == 7).all()) for other in others)
+
+
+@pytest.mark.parametrize("tokens", [1, 12, 300])
+def test_a_captured_expert_block_follows_new_ids(gpu, cupy, tokens):
+    gate_up, down = gpu.put(gated_weights("Q4_0", (16, 96, 288))), gpu.put(random_weights("Q4_0", (16, 288, 96)))
+    with cupy.cuda.Stream() as stream:
+        x, ids = gpu.put(activations((tokens, 288), "float16")), gpu.put(random_ids(tokens, 16, 4))
+        weights = gpu.put(activations((tokens, 4)))
+
+        def blocks():  # the second reuses the first's scratch while that may still run
+            return ggufmm.expert_block(ggufmm.expert_block(x, gate_up, down, ids, weights), gate_up, down, ids, weights)
+
+        earlier = blocks().get()
+        y, graph = _captured(stream, blocks)
+        for seed, skew in enumerate((0, 1, 8), 1):
+            ids.set(random_ids(tokens, 17, 4, skew, seed))
+            graph.launch()
+            np.testing.assert_array_equal(y.get(), blocks().get())
+            assert not np.array_equal(y.get(), earlier)
 
 
 def test_a_destroyed_graph_gives_its_scratch_back(gpu, cupy):
