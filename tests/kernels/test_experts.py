@@ -9,7 +9,7 @@ from ggufmm.dtypes import find_dtype
 from ggufmm.families import FAMILIES
 from ggufmm.families.few import MmqFew
 from ggufmm.families.mmq import MmqDp4a, MmqMma
-from ggufmm.families.wgmma import RoutedWgmma
+from ggufmm.families.wgmma import MmqWgmma
 from ggufmm.synthetic import random_ids, random_weights
 from tests.support import GOLDEN, activations, assert_close, every_dtype, every_family, every_type, golden
 
@@ -105,8 +105,8 @@ def test_slots_that_several_blocks_sort(device):
 DIVISIONS = [
     MmqFew(4, 2, 1, 2, 3),
     MmqFew(16, 1, 1, 3, 7),
-    RoutedWgmma(1, 64, per_sm=2, widths=(16,)),
-    RoutedWgmma(2, 256, widths=(96, 8)),
+    MmqWgmma(3, 64, narrower=(16,)),
+    MmqWgmma(2, 256, narrower=(96, 8)),
     MmqMma(2, 2, 2, 64),
     MmqDp4a(1, 1, 2, 32),
 ]

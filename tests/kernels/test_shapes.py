@@ -17,6 +17,8 @@ DIVISIONS = [
     MmqWgmma(2, 48, cluster=3),
     MmqWgmma(1, 32, teams=2, cluster=2),
     MmqWgmma(1, 8, teams=2),
+    MmqWgmma(5, 16, cluster=2),
+    MmqWgmma(2, 32, per_sm=2),
     MmqFew(16, 3, 1, 2, 3),
     MmqFew(8, 2, 2, 2, 5),
     MmqFew(4, 5, 1, 1, 2),

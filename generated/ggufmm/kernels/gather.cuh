@@ -6,42 +6,42 @@
 #include "routing.cuh"
 #include "staged_f16.cuh"
 
-// Two warps copy eight tokens at a turn, eight lanes to a token. A box's rows beyond the last turn keep
-// what they held, and those results are dropped.
+// Two warps copy eight tokens at a turn, eight lanes to a token. A box's rows beyond the last pair of turns
+// keep what they held, and those results are dropped.
 template <int TOKENS, bool STAGED>
 struct GatheredTokens {
     static constexpr int warps = 2, threads = 32 * warps;
 
     template <class Routing>
-    DEVICE GatheredTokens(const Problem& p, const Routing& routing, const Batch& batch)
-        : p(p), turns(ceil_div(batch.tokens, 8)) {
+    DEVICE GatheredTokens(const Problem& p, const Routing& routing, const Batch& batch) : p(p), tokens(batch.tokens) {
         const u32 stride = (STAGED ? p.w.cols : p.x_stride) / 8;
+        u32 found[ceil_div(turns, 8)];  // a token's eight lanes look up eight turns between them
 #pragma unroll
-        for (int i = 0; i < rounds; ++i) {
-            const int token = 8 * (8 * i + threadIdx.x % 8) + threadIdx.x % threads / 8;
-            rows[i] = routing.token(routing.slot(batch, min(token, batch.tokens - 1))) * stride;
+        for (int first = 0; first < turns; first += 8) {
+            const int token = 8 * (first + threadIdx.x % 8) + threadIdx.x % threads / 8;
+            found[first / 8] = routing.token(routing.slot(batch, min(token, tokens - 1))) * stride;
         }
+#pragma unroll
+        for (int turn = 0; turn < turns; ++turn) rows[turn] = shuffle(found[turn / 8], turn % 8, 8);
     }
 
     template <int SLICES, int BOX_BYTES>
     DEVICE void copy(u8 (&boxes)[SLICES][BOX_BYTES], int first_slice) const {
         const u32 part = threadIdx.x % 8, token = threadIdx.x % threads / 8, octet = 8 * first_slice + part;
-        const Words<16>* x = (const Words<16>*)(STAGED ? p.staged : p.x) + octet;
+        const auto* x = (const Words<16>*)kept((STAGED ? p.staged : (const u8*)p.x) + 16 * octet);
         u8* to = boxes[0] + 128 * token + 16 * (part ^ token);  // the 128-byte swizzle
 #pragma unroll
-        for (int i = 0; i < rounds; ++i)
-#pragma unroll 4
-            for (int turn = 0; turn < min(8, turns - 8 * i); ++turn, to += 8 * 128) {
-                const Words<16>* from = x + shuffle(rows[i], turn, 8);
+        for (int turn = 0; turn < turns; ++turn) {
+            if (turn % 2 == 0 && 8 * turn >= tokens) break;
 #pragma unroll
-                for (int s = 0; s < SLICES; ++s)
-                    copy_or_zero(to + s * BOX_BYTES, from + 8 * s, octet + 8 * s < p.w.cols / 8);
-            }
+            for (int s = 0; s < SLICES; ++s)
+                copy_or_zero(to + s * BOX_BYTES + turn * 8 * 128, x + rows[turn] + 8 * s, octet + 8 * s < p.w.cols / 8);
+        }
     }
 
 private:
-    static constexpr int rounds = ceil_div(TOKENS, 64);
+    static constexpr int turns = TOKENS / 8;
     const Problem& p;
-    const int turns;
-    u32 rows[rounds];  // in octets from the start of x. A token's eight lanes hold a round's eight between them
+    const int tokens;
+    u32 rows[turns];  // in octets from the start of x
 };

@@ -35,7 +35,7 @@ struct Mmq {
     static DEVICE void run(const Problem& p) {
         let_next_kernel_start();
         Shared& shared = *(Shared*)shared_memory();
-        const int warp = shuffle(threadIdx.x / 32, 0), team = TEAMS > 1 ? warp / ROW_WARPS : 0;
+        const int warp = warp_index(), team = TEAMS > 1 ? warp / ROW_WARPS : 0;
         const u32 row_tiles = ceil_div(p.w.strips(), ROW_WARPS * STRIPS);
         const int first_strip = (blockIdx.x % row_tiles * ROW_WARPS + warp % ROW_WARPS) * STRIPS;
         Type::Tile::load_tables();

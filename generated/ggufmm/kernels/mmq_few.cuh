@@ -40,7 +40,7 @@ struct MmqFew {
         let_next_kernel_start();
         const Problem& p = args.problem;
         Shared& shared = *(Shared*)shared_memory();
-        const int warp = shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
+        const int warp = warp_index();
         Share::each(p, blockIdx.x / CLUSTER, args.row_clusters, shared.listing, [&](const Share& share) {
             const int results = share.strips.count * TOKENS * pairs;
             shared.cluster_sum.start(results);
@@ -79,6 +79,8 @@ private:
             scaling = HalfScaling<Type, Half>::of_strip(share.strip(strip), lane / 4);
             source = {share.strip(strip, strip_head_bytes + unit * Unit<Type>::bytes)};
             packed = OwnedScales<Type>::load(source, lane);
+            // These tiles take so many registers that the compiler puts off their loads.
+            if (Type::Tile::is_verbatim && 128 * lane < Unit<Type>::bytes) prefetch_to_l2(source.address + 128 * lane);
         };
         const auto fetch_tile = [&](int slice) { tiles[slice] = Type::load_tiles(source, slice, lane); };
         fetch_scales();

@@ -61,12 +61,8 @@ struct MmqWgmma {
             const u32 tiles = row_tiles * routing.batches;
             u32 tile = blockIdx.x / CLUSTER;
             if constexpr (routed) {
-                if (tile >= tiles) return;
-                for (Batch next = routing.batch(tile / row_tiles); tile < tiles; tile += gridDim.x) {
-                    const Batch batch = next;  // which has had a whole tile's time to arrive
-                    next = routing.batch(min(tile + gridDim.x, tiles - 1) / row_tiles);
-                    visit(tile % row_tiles * tile_strips, batch);
-                }
+                for (; tile < tiles; tile += gridDim.x)
+                    visit(tile % row_tiles * tile_strips, routing.batch(tile / row_tiles));
             } else {
                 // Tiles that run together form a patch four batches wide, which about balances the bytes of
                 // weights and of activations that miss the L2 cache. A spare block's tile lies outside the matrix.
@@ -82,15 +78,15 @@ struct MmqWgmma {
     static DEVICE void run(const Args& args) {
         const Problem& p = args.problem;
         Shared& shared = *(Shared*)shared_memory();
-        const int warp = shuffle(threadIdx.x / 32, 0);  // tells the compiler that it is uniform
+        const int warp = warp_index();
         if (warp == 0) shared.w_barriers.init(1, 32 * tile_strips);
         if (warp == 1) shared.x_barriers.init(routed ? Gather::threads : 1, tile_strips);
         if (threadIdx.x == 64) Split::init(shared.inbox_barrier);
         Type::Tile::load_tables();
         __syncthreads();
-        const Work work(p);
         if (warp >= 4 * warpgroups) {
             if constexpr (trades_registers) release_registers<feeder_registers>();
+            const Work work(p);
             if (warp % 4 == 0) feed_weights(shared, p.w, work);
             if constexpr (routed) {
                 if (warp % 4 >= 4 - Gather::warps) gather_activations(shared, p, work);
@@ -99,6 +95,7 @@ struct MmqWgmma {
             }
         } else {
             if constexpr (trades_registers) claim_registers<multiplier_registers>();
+            const Work work(p);  // after the trade, across which values would be spilled
             Multiplier multiplier(shared, p, work, warp);
             work.each_tile([&](int first_strip, const Batch& batch) {
                 multiplier.template narrowest<TOKENS, NARROWER...>(first_strip, batch);
@@ -109,7 +106,8 @@ struct MmqWgmma {
 private:
     // Narrow tiles do without, and so leave registers for the previous kernel to finish in.
     static constexpr bool trades_registers = warpgroups > 1 && (TOKENS > 128 || BANDS > 2 || BLOCKS > 1);
-    static constexpr int launch_registers = 512 / BLOCKS / (warpgroups + 1) / 8 * 8, feeder_registers = routed && warpgroups == 2 && BLOCKS == 1 ? 40 : 32;
+    static constexpr int launch_registers = 512 / BLOCKS / (warpgroups + 1) / 8 * 8;
+    static constexpr int feeder_registers = routed ? 56 : 32;
     static constexpr int multiplier_registers =
         (launch_registers * (warpgroups + 1) - feeder_registers) / warpgroups / 8 * 8;
 
@@ -182,7 +180,7 @@ private:
         template <int WIDTH, int NEXT = 0, int... REST>
         DEVICE void narrowest(int first_strip, const Batch& batch) {
             if constexpr (NEXT > 0)
-                if (shuffle(batch.tokens, 0) <= NEXT) return narrowest<NEXT, REST...>(first_strip, batch);
+                if (uniform(batch.tokens) <= NEXT) return narrowest<NEXT, REST...>(first_strip, batch);
             tile<WIDTH>(first_strip, batch);
         }
 

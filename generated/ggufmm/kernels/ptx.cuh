@@ -163,6 +163,23 @@ DEVICE T read(Streamed from) {
     return to.value;
 }
 
+DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" :: "l"(from)); }
+
+// To global memory. An `if` would become a branch, and keep the stores of an epilogue from overlapping.
+template <class T>
+DEVICE void store_if(bool wanted, T* to, T value) {
+    const union { T value; u16 of16; u32 of32; u64 of64; } bits = {value};
+    if constexpr (sizeof(T) == 2)
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b16 [%1], %2; }"
+                     :: "r"(u32(wanted)), "l"(to), "h"(bits.of16));
+    if constexpr (sizeof(T) == 4)
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b32 [%1], %2; }"
+                     :: "r"(u32(wanted)), "l"(to), "r"(bits.of32));
+    if constexpr (sizeof(T) == 8)
+        asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.b64 [%1], %2; }"
+                     :: "r"(u32(wanted)), "l"(to), "l"(bits.of64));
+}
+
 // Global to shared memory. Before Ampere the copy is done on return, and there is nothing to await.
 template <class T>
 DEVICE void copy_async(T* to, const T* from) {

@@ -64,8 +64,6 @@ DEVICE void copy_or_zero(void* to, const void* from, bool inside) {
                  :: "r"(shared_address(to)), "l"(from), "r"(inside ? 16 : 0) : "memory");
 }
 
-DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" :: "l"(from)); }
-
 DEVICE void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory"); }
 
 // Whatever part of the box lies outside the matrix arrives as zeros.

@@ -7,6 +7,7 @@
 //   token(slot)        the row of x. For a row that y does not have, one that x does not have
 #pragma once
 #include "problem.cuh"
+#include "warps.cuh"
 
 constexpr int padding = -1;
 constexpr u32 no_slot = ~0u;
@@ -44,7 +45,7 @@ protected:
     // Padding is in no batch. The grid's warps share out its slots, and zero them.
     static DEVICE void clear_padding(const Problem& p) {
         const i64 lane = threadIdx.x % 32, block_warps = blockDim.x / 32, warps = gridDim.x * block_warps;
-        for (i64 first = blockIdx.x * block_warps + threadIdx.x / 32; first < p.slots; first += 32 * warps) {
+        for (i64 first = blockIdx.x * block_warps + warp_index(); first < p.slots; first += 32 * warps) {
             const i64 own = first + lane * warps;
             for (u32 left = ballot(own < p.slots && expert_of(p, own) == padding); left; left &= left - 1) {
                 u16* row = (u16*)(p.y + (first + nth_set_bit(left, 0) * warps) * p.y_stride);
@@ -100,7 +101,10 @@ struct Sorted : Routed {
     SortedSlots sorted;
     int batches;
 
-    DEVICE explicit Sorted(const Problem& p) : Routed(p), sorted(p), batches(*sorted.batch_count) { clear_padding(p); }
+    DEVICE explicit Sorted(const Problem& p) : Routed(p), sorted(p), batches(uniform(*sorted.batch_count)) {
+        clear_padding(p);
+    }
+
     DEVICE Batch batch(int index) const { return sorted.batches[index]; }
 
     DEVICE u32 slot(const Batch& batch, int i) const {

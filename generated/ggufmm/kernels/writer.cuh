@@ -10,16 +10,16 @@ struct RowPairWriter {
     using Stored = typename Output::Stored;
     u8* column;
     i64 stride;
-    u32 slots;
+    u32 slots;  // none, beyond the last row
     int rows_left;
-    bool paired;
+    bool paired;  // the same in every thread
     float factor[2], bias[2] = {};
 
     // `row` is even. `Scaling` says by what the kernel had multiplied the weights.
     template <class Scaling>
     DEVICE RowPairWriter(const Problem& p, int expert, u32 row, const Scaling& scaling)
-        : column(p.y + row / 2 * sizeof(Stored)), stride(p.y_stride), slots(p.slots), rows_left(p.w.rows - row),
-          paired(rows_left > 1 && (u64(p.y) | stride) % sizeof(Stored) == 0) {
+        : column(p.y + row / 2 * sizeof(Stored)), stride(p.y_stride), slots(row < p.w.rows ? p.slots : 0),
+          rows_left(p.w.rows - row), paired(p.w.rows % 2 == 0 && (u64(p.y) | stride) % sizeof(Stored) == 0) {
         const float2 scales = p.scales ? p.scales[expert] : float2{1, 1};
         const i64 first = i64(expert) * p.w.rows + row;
 #pragma unroll
@@ -54,8 +54,7 @@ private:
         first = fmaf(first * factor[0], token_scale, bias[0]);
         second = fmaf(second * factor[1], token_scale, bias[1]);
         if constexpr (!WHOLE) store_one(slot, 0, first), store_one(slot, 1, second);
-        else if (slot < slots && (Output::divisible || rows_left > 0))
-            *(Stored*)(column + slot * stride) = Output::join(first, second);
+        else store_if(slot < slots, (Stored*)(column + slot * stride), Output::join(first, second));
     }
 
     DEVICE void store_one(u32 slot, int r, float value) const {

@@ -7,6 +7,8 @@ from typing import Protocol
 from ggufmm.profiles import Profile
 from ggufmm.weight_types import WeightType
 
+Arguments = tuple[WeightType | str | int, ...]
+
 # The assertion turns any disagreement between the host and the kernel into a compile error.
 _SOURCE = """\
 {includes}
@@ -26,7 +28,7 @@ class Kernel:
 
     header: str
     struct: str
-    arguments: tuple[WeightType | str | int, ...]
+    arguments: Arguments
     threads: int
     shared_bytes: int = 0
     shares_sm: bool = False

@@ -31,7 +31,7 @@ class Variant(ABC):
     """In a tile."""
 
     def __str__(self) -> str:
-        return f"{self.family}({', '.join(f'{name}={value}' for name, value in vars(self).items())})"
+        return f"{self.family}({', '.join(f'{name}={value}' for name, value in vars(self).items() if value)})"
 
     @classmethod
     def tolerance(cls, dtype: Dtype) -> float:

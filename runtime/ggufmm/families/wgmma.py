@@ -1,21 +1,30 @@
 """`mmq_wgmma`: Hopper's 16-bit kernel."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Self, cast
+from typing import Self
 
-from ggufmm.cuda.kernel import Gpu, Kernel, Launch
+from ggufmm.cuda.kernel import Arguments, Gpu, Kernel, Launch
 from ggufmm.dtypes import F32
 from ggufmm.families import staging, wgmma_cost
 from ggufmm.families.base import Runner, Variant
 from ggufmm.families.task import INVARIANT_TOKENS, PROBLEM, Problem, Task
 from ggufmm.layout import SLICE_COLS, UNIT_SLICES, ceil_div
 from ggufmm.profiles import KIB, Profile
-from ggufmm.weight_types import MANIFEST, WeightType
+from ggufmm.weight_types import MANIFEST
 
 WIDTHS: list[int] = MANIFEST["wgmma_widths"]
-_BLOCKS = ((2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 2, 2))  # bands, teams and blocks per SM
+_BLOCKS = {(2, 1, 1): 256, (1, 2, 1): 256, (3, 1, 1): 192, (5, 1, 1): 64}
+_BLOCKS |= {(1, 1, 2): 64, (1, 2, 2): 64, (2, 1, 2): 64}
+"""Bands, teams and blocks per SM, with the most tokens for which they have the registers."""
+_EXPERT_WIDTHS = (
+    (16, (128, 64, 16)),
+    (48, (128, 48, 32, 16)),
+    (128, (128, 96, 64, 32)),
+    (math.inf, (160, 128, 64)),
+)
 _MOST_STAGES = 16
 _BARRIER_BYTES = 2 * 16 * _MOST_STAGES + 16
 
@@ -33,6 +42,8 @@ class MmqWgmma(Variant):
     """Blocks that split K."""
     per_sm: int = 1
     """With room for two blocks on an SM, the next matmul can start to fetch its weights early."""
+    narrower: tuple[int, ...] = ()
+    """Other widths, descending, for experts that get few tokens. Each adds to the time to compile."""
 
     @classmethod
     def obstacle(cls, task: Task, profile: Profile) -> str | None:
@@ -40,7 +51,14 @@ class MmqWgmma(Variant):
 
     @classmethod
     def choose(cls, task: Task, profile: Profile) -> Self:
-        return cast("Self", RoutedWgmma.choose(task, profile)) if task.routes else cls.ranked(task, profile)[0]
+        return cls._for_experts(task, profile) if task.routes else cls.ranked(task, profile)[0]
+
+    @classmethod
+    def _for_experts(cls, task: Task, profile: Profile) -> Self:
+        """A wide tile, as routing may be skewed, and narrower ones around what most experts should get."""
+        tokens, *narrower = next(widths for most, widths in _EXPERT_WIDTHS if task.matrix_tokens <= most)
+        tiles = ceil_div(task.strips, 12) * task.matrices * ceil_div(task.matrix_tokens, tokens)
+        return cls(3 if 4 * tiles >= 3 * profile.sms else 2, tokens, narrower=tuple(narrower))
 
     @classmethod
     def candidates(cls, task: Task, profile: Profile) -> Iterator[Self]:
@@ -54,15 +72,13 @@ class MmqWgmma(Variant):
         widths = {next(w for w in WIDTHS if w * tiles >= task.tokens) for tiles in range(fewest, 8 * fewest + 1)}
         variants = [
             cls(bands, width, teams, cluster, per_sm)
-            for width, (bands, teams, per_sm), cluster in product(sorted(widths), _BLOCKS, (1, 2, 4, 8))
-            if profile.clusters[cluster - 1] and (per_sm == 1 or (width <= 64 and (teams == 1 or cluster <= 2)))
+            for width, (bands, teams, per_sm), cluster in product(sorted(widths), _BLOCKS, (1, 2, 3, 4, 6, 8))
+            if profile.clusters[cluster - 1]
+            and width <= _BLOCKS[bands, teams, per_sm]
+            and (per_sm == 1 or teams == 1 or cluster <= 2)
         ]
         fitting = [variant for variant in variants if variant.fits(task, profile)]
         return sorted(fitting, key=lambda variant: wgmma_cost.microseconds(variant, task, profile))
-
-    @property
-    def narrower(self) -> tuple[int, ...]:
-        return ()
 
     @property
     def splits(self) -> bool:
@@ -115,17 +131,8 @@ class MmqWgmma(Variant):
 
     def launches(self, task: Task, profile: Profile) -> list[Launch]:
         stages = self.stages(task, profile)
-        tile = (
-            self.bands,
-            self.teams,
-            self.tokens,
-            self.cluster,
-            self.stage_slices,
-            *stages,
-            self.per_sm,
-            *self.narrower,
-        )
-        arguments: tuple[WeightType | str | int, ...] = (*self.leading_arguments(task), task.half.cuda, *tile)
+        tile = (self.bands, self.teams, self.tokens, self.cluster, self.stage_slices, *stages, self.per_sm)
+        arguments: Arguments = (*self.leading_arguments(task), task.half.cuda, *tile, *self.narrower)
         threads = 128 * (self.bands * self.teams + 1)
         kernel = Kernel("mmq_wgmma", "MmqWgmma", arguments, threads, self.shared_bytes(task, *stages))
         main = Launch(kernel, self.blocks(task, profile), self.cluster, early=True)
@@ -142,18 +149,3 @@ class MmqWgmma(Variant):
                 launch(stream, args)
 
         return run
-
-
-@dataclass(frozen=True)
-class RoutedWgmma(MmqWgmma):
-    widths: tuple[int, ...] = ()
-    """Narrower ones, for experts that get few tokens. Each adds to the time to compile."""
-
-    @property
-    def narrower(self) -> tuple[int, ...]:
-        return self.widths
-
-    @classmethod
-    def choose(cls, task: Task, profile: Profile) -> Self:
-        usual = next((width for width in WIDTHS if width >= task.matrix_tokens), WIDTHS[-1])
-        return cls(2, max(usual, 128), widths=tuple(sorted({usual, 16} - {max(usual, 128)}, reverse=True)))

@@ -33,10 +33,11 @@ class Costs(NamedTuple):
     tile_element: float
     """To write a tile, per 64 rows and token."""
     split_element: float
-    cluster_block: float
+    warpgroup: float
+    """To start and to finish its share of a tile."""
 
 
-H100 = Costs(12.5, 0.86, 0.137, 0.304, 15.8, 0.000342, 0.0119, 1040, 1670, 1260, 786, 4.15, 6.16, 3.47)
+H100 = Costs(9.4, 0.836, 0.125, 0.279, 22.3, 0.000342, 0.00933, 968, 1660, 483, 940, 9.4, 1.59, 402)
 """Fitted to timings of the core types over many shapes and batches."""
 
 
@@ -63,8 +64,9 @@ def microseconds(variant: "MmqWgmma", task: Task, profile: Profile, costs: Costs
     )
 
     ending = variant.bands * variant.tokens * (costs.tile_element + costs.split_element * variant.splits)
+    ending += costs.warpgroup * variant.bands * variant.teams
     cold_starts = (rounds if variant.splits else 1) - roomy
-    fixed = costs.launch + costs.cold_start * cold_starts + load * (ending + costs.cluster_block * variant.cluster)
+    fixed = costs.launch + costs.cold_start * cold_starts + load * ending
     return (_larger(arithmetic, dram, intake, waiting) + fixed) / 1e3
 
 

@@ -11,7 +11,7 @@ from ggufmm.folders import write_atomically
 from ggufmm.profiles import parse_arch
 
 FORMAT = 1
-REVISION = 1
+REVISION = 2
 """Of the kernels. It rises when their speeds change so much that older timings would mislead."""
 
 

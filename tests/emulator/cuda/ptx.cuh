@@ -84,7 +84,13 @@ T read(const u8* from) {
 }
 
 template <class T>
+void store_if(bool wanted, T* to, T value) {
+    if (wanted) *to = value;
+}
+
+template <class T>
 void copy_async(T* to, const T* from) { *to = *from; }
+inline void prefetch_to_l2(const void*) {}
 inline void commit_copies() {}
 template <int PENDING>
 void await_copies() {}

@@ -30,7 +30,6 @@ inline size_t swizzled(size_t address) { return address ^ (address >> 3 & 0x70);
 
 inline void fence_copy_engine() {}
 inline u64 cache_policy(bool) { return 0; }
-inline void prefetch_to_l2(const void*) {}
 inline void prefetch_map(const TensorMap&) {}
 
 inline void copy_or_zero(void* to, const void* from, bool inside) {
