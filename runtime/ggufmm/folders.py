@@ -2,7 +2,10 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
 def _folder(variable: str, xdg_variable: str, xdg_default: str) -> Path:
@@ -18,12 +21,19 @@ def tuning_folder() -> Path:
     return _folder("GGUFMM_TUNING_DIR", "XDG_CONFIG_HOME", "~/.config")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Other processes see the file whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+@contextmanager
+def open_atomically(path: Path) -> Iterator[BinaryIO]:
+    """Other processes see the file whole or not at all. After an exception, whatever was at `path` is still there."""
     partial = path.with_name(f"{path.name}.{secrets.token_hex(8)}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("xb") as file:
+            yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open_atomically(path) as file:
+        file.write(content)

@@ -1,1 +1,1 @@
-"""Reading GGUF files."""
+"""Reading and writing GGUF files."""

@@ -6,6 +6,7 @@ from mmap import mmap
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ggufmm.errors import FileError
 
@@ -14,6 +15,7 @@ _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
 _LFS_POINTER = b"version https://git-lfs"
 MOST_NESTING = 8
+DEFAULT_ALIGNMENT = 32
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,14 @@ class Entry:
     type_id: int
     start: int
     """From the start of the file."""
+
+
+class Metadata(dict[str, Any]):
+    """Values by key."""
+
+    def __init__(self) -> None:
+        self.encoded: dict[str, NDArray[np.uint8]] = {}
+        """Each value's type and bytes as the file has them, since Python's numbers forget their widths."""
 
 
 class _Cursor:
@@ -67,7 +77,7 @@ class _Cursor:
         return [self.value(element, depth + 1) for _ in range(self.count("array elements", 8))]
 
 
-def parse(data: mmap) -> tuple[dict[str, Any], list[Entry]]:
+def parse(data: mmap) -> tuple[Metadata, list[Entry]]:
     """The metadata and the tensors. Errors speak of "it": the caller names the file."""
     if data[: len(_LFS_POINTER)] == _LFS_POINTER:
         raise FileError("it is a Git LFS pointer, not the model: fetch that with `git lfs pull`")
@@ -80,12 +90,14 @@ def parse(data: mmap) -> tuple[dict[str, Any], list[Entry]]:
         raise FileError(f"it {found}, and only little-endian GGUF of version 2 or 3 can be read")
     tensor_count, metadata_count = cursor.count("tensors", 24), cursor.count("metadata entries", 13)
 
-    metadata: dict[str, Any] = {}
+    metadata = Metadata()
     for _ in range(metadata_count):
         if (key := cursor.string()) in metadata:
             raise FileError(f"its metadata has {key!r} twice")
+        start = cursor.at
         metadata[key] = cursor.value(cursor.scalar("I"))
-    alignment = metadata.get("general.alignment", 32)
+        metadata.encoded[key] = np.frombuffer(data, np.uint8, cursor.at - start, start)
+    alignment = metadata.get("general.alignment", DEFAULT_ALIGNMENT)
     if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
         raise FileError(f"its general.alignment is {alignment!r}, not a power of two")
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ggufmm.dtypes import BF16
 from ggufmm.errors import FileError, InputError
-from ggufmm.files.header import Entry, parse
+from ggufmm.files.header import Entry, Metadata, parse
 from ggufmm.tensor import from_bytes
 from ggufmm.weight_types import GGML_NAMES, TYPES
 
@@ -38,13 +38,20 @@ class TensorInfo:
     def is_quantized_matrix(self) -> bool:
         return self.type_name in TYPES and len(self.shape) == 2
 
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """Of its elements, if it is not quantized."""
+        return _PLAIN.get(self.type_name)
+
 
 class Model(Mapping[str, Any]):
     """Quantized tensors come as `QuantizedTensor`s, others as read-only NumPy arrays. Nothing is read until used."""
 
-    def __init__(self, metadata: dict[str, Any], infos: dict[str, TensorInfo]) -> None:
+    def __init__(self, metadata: Metadata, infos: dict[str, TensorInfo], paths: list[Path]) -> None:
         self.metadata = metadata
         self.infos = infos
+        self.paths = paths
+        """Its file, or all of its parts."""
 
     def __getitem__(self, name: str) -> Any:
         """`X.weight` comes with its companion `X.scale` applied, if the model has one."""
@@ -104,7 +111,7 @@ def _locate(entry: Entry, data: mmap.mmap, path: Path) -> TensorInfo:
     return TensorInfo(entry.name, type_name, shape, path, np.frombuffer(data, np.uint8, size, entry.start))
 
 
-def _read(path: Path) -> tuple[dict[str, Any], list[TensorInfo]]:
+def _read(path: Path) -> tuple[Metadata, list[TensorInfo]]:
     try:
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:
@@ -118,16 +125,22 @@ def _read(path: Path) -> tuple[dict[str, Any], list[TensorInfo]]:
         raise FileError(f"{path}: {error}") from None
 
 
-def _read_split(path: Path, count: int) -> tuple[dict[str, Any], list[TensorInfo]]:
+def _parts_of(path: Path, count: int) -> list[Path]:
     match = _SPLIT_NAME.fullmatch(path.name)
     if not match:
         raise FileError(f"{path}: it is one of {count} parts, which must be named like model-00001-of-{count:05}.gguf")
-    metadata: dict[str, Any] = {}
-    infos: list[TensorInfo] = []
+    parts = []
     for number in range(count):
-        part = path.with_name(f"{match[1]}-{number + 1:05}-of-{count:05}.gguf")
-        if not part.exists():
-            raise FileError(f"{part}: this part of a split model is missing: put all {count} in one folder")
+        parts.append(path.with_name(f"{match[1]}-{number + 1:05}-of-{count:05}.gguf"))
+        if not parts[-1].exists():
+            raise FileError(f"{parts[-1]}: this part of a split model is missing: put all {count} in one folder")
+    return parts
+
+
+def _read_split(path: Path, parts: list[Path]) -> tuple[Metadata, list[TensorInfo]]:
+    metadata, count = Metadata(), len(parts)
+    infos: list[TensorInfo] = []
+    for number, part in enumerate(parts):
         part_metadata, part_infos = _read(part)
         if _integer(part_metadata, "split.no") != number or _integer(part_metadata, "split.count") != count:
             raise FileError(f"{part}: its metadata does not say that it is part {number + 1} of {count}")
@@ -138,18 +151,20 @@ def _read_split(path: Path, count: int) -> tuple[dict[str, Any], list[TensorInfo
     return metadata, infos
 
 
-def _integer(metadata: dict[str, Any], key: str) -> int:
+def _integer(metadata: Metadata, key: str) -> int:
     value = metadata.get(key)
     return value if isinstance(value, int) else -1
 
 
 def open(path: str | os.PathLike[str]) -> Model:
     """Map a GGUF file of llama.cpp or ik_llama.cpp. Any part of a split model opens all of it."""
+    paths = [Path(path)]
     metadata, infos = _read(Path(path))
     if (count := _integer(metadata, "split.count")) > 1:
-        metadata, infos = _read_split(Path(path), count)
+        paths = _parts_of(Path(path), count)
+        metadata, infos = _read_split(Path(path), paths)
     by_name: dict[str, TensorInfo] = {}
     for info in infos:
         if by_name.setdefault(info.name, info) is not info:
             raise FileError(f"{info.path}: the tensor {info.name!r} appears twice")
-    return Model(metadata, by_name)
+    return Model(metadata, by_name, paths)
