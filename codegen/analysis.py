@@ -18,16 +18,16 @@ _FUNCTIONS = {
 _PLAUSIBLE = {"f16": (0xFC00, 0x0C00), "e8m0": (0xF8, 0x70), "ue4m3": (0xF0, 0x10), "e4m3": (0x60, 0)}
 
 
-def _evaluate(formula: str, **names: int) -> Any:
+def evaluate(formula: str, **names: object) -> Any:
     return eval(formula, _FUNCTIONS | names)
 
 
 def positions(declared: Declaration, number: Bits, step: int) -> Iterator[list[int]]:
     """For each instance of a number in a block, one per `step` columns, its bits' positions."""
     for r, i in product(range(declared.pack_rows), range(0, declared.block_size, step)):
-        names = {"r": r, "i": i} | {name: _evaluate(index, i=i) for name, index in INDICES.items()}
+        names = {"r": r, "i": i} | {name: evaluate(index, i=i) for name, index in INDICES.items()}
         yield [
-            8 * declared.offsets[piece.field] + _evaluate(f"8 * ({piece.byte}) + {piece.bit}", **names) + bit
+            8 * declared.offsets[piece.field] + evaluate(f"8 * ({piece.byte}) + {piece.bit}", **names) + bit
             for piece in number
             for bit in range(piece.width)
         ]
@@ -64,7 +64,7 @@ def peak_scale(declared: Declaration) -> int:
     """The least power of two above every scale of a type that leaves its floats to the header."""
     ranges = [range(1 << width_of(number)) for number in declared.per_group.values()]
     peak = max(
-        abs(_evaluate(declared.scale, **dict(zip(declared.per_group, values, strict=True))))
+        abs(evaluate(declared.scale, **dict(zip(declared.per_group, values, strict=True))))
         for values in product(*ranges)
     )
     return 1 << int(peak).bit_length()

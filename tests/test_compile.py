@@ -9,6 +9,7 @@ from ggufmm.dtypes import BF16, F16, F32
 from ggufmm.families import FAMILIES, conversions, routing
 from ggufmm.families.task import Routes, Task
 from ggufmm.profiles import PROFILES, find_profile
+from ggufmm.quantizing import kernels as quantizing
 from tests.support import every_type
 
 compiler = pytest.importorskip("ggufmm.cuda.compiler", reason="needs cuda-bindings")
@@ -63,3 +64,11 @@ def test_every_type_keeps_wgmma_asynchronous(name):
     profile = find_profile(90)
     tasks = [Task(ggufmm.TYPES[name], 4096, 4096, tokens, F16) for tokens in (32, 4096)]
     _compile([FAMILIES["mmq_wgmma"].choose(task, profile).launches(task, profile)[0] for task in tasks], profile)
+
+
+@pytest.mark.parametrize("profile", [PROFILES[0], find_profile(90)], ids=lambda profile: profile.arch)
+@pytest.mark.parametrize(("name", "dtype"), [("Q8_0", F32), ("Q4_K", BF16), ("Q6_K", F16), ("IQ5_KS_R4", F16)])
+def test_quantizers_compile_without_spills(profile, name, dtype):
+    launches = [quantizing.row_peaks(dtype, 16), quantizing.quantize(ggufmm.TYPES[name], dtype, 16, 256)]
+    for log in _compile(launches, profile):
+        assert " 0 bytes spill stores" in log

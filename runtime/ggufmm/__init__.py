@@ -12,6 +12,7 @@ from ggufmm.experts import expert_block, matmul_id
 from ggufmm.files.model import Model, open
 from ggufmm.gating import GatedTensor, gated
 from ggufmm.ops import dequantize, get_rows, matmul
+from ggufmm.quantizing.tensors import quantize
 from ggufmm.tensor import QuantizedTensor, from_bytes
 from ggufmm.weight_types import TYPES, WeightType
 
@@ -36,5 +37,6 @@ __all__ = [
     "matmul_id",
     "open",
     "plan",
+    "quantize",
     "use_arch",
 ]

@@ -37,6 +37,10 @@ class WeightType:
     slice_bytes: int = field(repr=False)
     pinned_mask: str = field(repr=False)
     pinned_values: str = field(repr=False)
+    file_type: int | None = field(repr=False)
+    """The `general.file_type` of a model in this type, or None if there is no quantizer for it."""
+    largest: float | None = field(repr=False)
+    """The greatest magnitude that its quantizer takes."""
 
     def __str__(self) -> str:
         return self.name

@@ -4,6 +4,7 @@
 #pragma once
 #include "dtypes.cuh"
 #include "layout.cuh"
+#include "set_bits.cuh"
 
 enum class Direction { prepare, restore };
 
@@ -134,12 +135,6 @@ private:
         if (bit + width > 8) word |= bytes[1] << 8;
         if (bit + width > 16) word |= bytes[2] << 16;
         return word >> bit & low_bits(width);
-    }
-
-    static DEVICE void set_bits(u32* words, u32 at, u32 bits) {
-        const u64 placed = u64(bits) << at % 32;
-        atomicOr(words + at / 32, u32(placed));
-        if (placed >> 32) atomicOr(words + at / 32 + 1, u32(placed >> 32));
     }
 
     static DEVICE void move_codes(u8* stage, u8* slices, int slice, u32* peaks) {

@@ -1,0 +1,1 @@
+"""Quantizing arrays and model files on the GPU."""
