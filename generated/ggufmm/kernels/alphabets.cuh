@@ -21,7 +21,7 @@ struct Progression {
 };
 
 // Adding this rounds a float to an integer, four times as fast as a conversion does.
-constexpr float rounder = 3 << 22;
+DEVICE constexpr float rounder() { return 3 << 22; }
 
 // An alphabet is the values of q. `nearest` takes a position, which is 0 at `origin` and 1 at `origin + span`:
 // the FMA that works a position out then clamps it for free.
@@ -34,7 +34,9 @@ struct EvenAlphabet {
 
     DEVICE EvenAlphabet(u8*) {}
 
-    DEVICE float nearest(float position) const { return fmaf(__saturatef(position), span, rounder + lowest) - rounder; }
+    DEVICE float nearest(float position) const {
+        return fmaf(__saturatef(position), span, rounder() + lowest) - rounder();
+    }
 
     static DEVICE u32 encode(float q) { return Codes::encode(q); }
 };
@@ -60,7 +62,7 @@ struct TableAlphabet {
     }
 
     DEVICE float nearest(float position) const {
-        return table[__float_as_uint(fmaf(__saturatef(position), bins - 1, rounder)) - __float_as_uint(rounder)];
+        return table[__float_as_uint(fmaf(__saturatef(position), bins - 1, rounder())) - __float_as_uint(rounder())];
     }
 
     static DEVICE u32 encode(float q) { return ((q >= SECOND) + ... + (q >= OTHERS)); }
