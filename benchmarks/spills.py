@@ -15,7 +15,7 @@ from ggufmm.cuda.compiler import compile_kernel, target_for
 from ggufmm.cuda.kernel import Kernel
 from ggufmm.dispatch import choose
 from ggufmm.dtypes import F16, F32
-from ggufmm.families.task import Task
+from ggufmm.families.task import Routes, Task
 from ggufmm.profiles import PROFILES, Profile
 
 TOKENS = [1, 2, 3, 4, 8, 16, 32, 63, 128, 512, 4096]
@@ -25,6 +25,8 @@ def kernels_of(profile: Profile) -> list[Kernel]:
     # Beyond 16 tokens, the dtype changes little but the stores.
     cases = [(tokens, F16) for tokens in TOKENS] + [(tokens, F32) for tokens in (8, 16)]
     tasks = [Task(ggufmm.TYPES[name], *shape, *case) for name, shape, case in product(CORE_TYPES, LAYER, cases)]
+    experts = product(CORE_TYPES, (1, 16, 128, 512, 1024, 4096))
+    tasks += [Task(ggufmm.TYPES[name], 768, 2048, tokens, F16, routes=Routes(128, 8)) for name, tokens in experts]
     return list({launch.kernel for task in tasks for launch in choose(task, profile).variant.launches(task, profile)})
 
 

@@ -128,7 +128,12 @@ private:
 
     // An expert may have far fewer tokens than the tile. Asking only now and then keeps the work interleaved.
     static DEVICE bool ends_before(const Batch& batch, int octave) {
-        return octave > 0 && octave % (octaves > 4 ? 4 : 2) == 0 && 8 * octave >= batch.tokens;
+#if __CUDA_ARCH__ >= 1000
+        constexpr int period = 2;  // Blackwell's compiler interleaves until it spills, unless a branch stops it
+#else
+        constexpr int period = !Routing<TOKENS>::routed ? octaves : octaves > 4 ? 4 : 2;
+#endif
+        return octave > 0 && octave % period == 0 && 8 * octave >= batch.tokens;
     }
 
     static DEVICE void multiply_mma(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS],

@@ -21,10 +21,10 @@ struct alignas(16) Batch {
 template <int TOKENS>
 struct Dense {
     static constexpr bool routed = false;
-    int batches;
+    int tokens, batches;
 
-    DEVICE explicit Dense(const Problem& p) : batches(ceil_div(p.tokens, TOKENS)) {}
-    DEVICE Batch batch(u32 index) const { return {0, TOKENS, index * TOKENS}; }
+    DEVICE explicit Dense(const Problem& p) : tokens(p.tokens), batches(ceil_div(tokens, TOKENS)) {}
+    DEVICE Batch batch(u32 index) const { return {0, min(TOKENS, tokens - int(index * TOKENS)), index * TOKENS}; }
     DEVICE u32 slot(const Batch& batch, int i) const { return batch.members + i; }
     DEVICE u32 token(u32 slot) const { return slot; }
 };

@@ -17,7 +17,7 @@ struct UnitActivations {
     template <class TokenOf>
     DEVICE void fetch(int unit, TokenOf token_of) {
         constexpr int batch = converts && TOKENS > 8 ? 8 : TOKENS;  // as many as the registers hold
-        const int lane = threadIdx.x % 32, col = unit * unit_cols + 8 * lane;
+        const int lane = kept(threadIdx.x % 32), col = unit * unit_cols + 8 * lane;
 #pragma unroll
         for (int first = 0; first < TOKENS; first += batch) {
             Octet<Dtype> octets[batch] = {};

@@ -69,17 +69,19 @@ class _Mmq(Variant):
         )
         return self.teams * max(ring, partial_sums)
 
-    def _registers(self, task: Task) -> int:
+    def _registers(self, task: Task, profile: Profile) -> int:
         """An estimate that errs upward: `benchmarks/spills.py` checks it."""
         fetched = self.ahead * task.type.slice_bytes // 128
         scales = 25 if task.type.group_size == 16 else 12 if task.type.ds_layout == "D4" else 38
         shared_work = 56 + 20 // self.row_warps + 8 * (self.teams > 2)
+        shared_work += 20 * (profile.capability >= 100 and task.type.group_size == 16)
         shared_work += 8 + self.tokens // (4 * self.row_warps) if task.routes else 0  # where its tokens lie
         return shared_work + self.strips * (self.tokens // 2 + fetched + scales + (40 if self.engine == "dp4a" else 12))
 
     def _resident(self, task: Task, profile: Profile) -> int:
         """Blocks that fit on an SM."""
-        by_registers = 2048 // self.warps // self._registers(task) if self._registers(task) < 256 else 0
+        registers = self._registers(task, profile)
+        by_registers = 2048 // self.warps // registers if registers < 256 else 0
         return min(by_registers, profile.shared_bytes // (self.shared_bytes(task) + task.type.table_bytes))
 
     def _cycles(self, task: Task, profile: Profile) -> float:
