@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 
+import numpy as np
 from matplotlib.figure import Figure
 
 import ggufmm
@@ -13,6 +14,13 @@ from ggufmm.cli.options import CORE_TYPES
 
 HERE = Path(__file__).parent
 WIDE = (14336, 4096)
+MIXTURES = {
+    ("Q4_K", (768, 2048)): (128, 8),
+    ("Q4_K", (2048, 768)): (128, 8),
+    ("MXFP4", (2880, 2880)): (32, 4),
+    ("Q4_K", (2048, 7168)): (256, 8),
+}
+"""Experts in all, and for each token."""
 Times = dict[tuple[str, tuple[int, int], int], float]
 """By type, shape and tokens."""
 
@@ -47,7 +55,7 @@ def layer_table(peers: Times) -> None:
             f"{layer(times, tokens):.1f} ({layer(peers, tokens) / layer(times, tokens):.2f}x)"
             for times in ours.values()
         ]
-        for tokens in sorted({tokens for _, _, tokens in dense})
+        for tokens in batches_of(dense)
     ]
     print_table(["tokens", "peer", "dense float16", *ours], rows)
     for dtype, times in ours.items():
@@ -58,13 +66,61 @@ def layer_table(peers: Times) -> None:
 
 def ratio_table(peers: Times, name: str) -> None:
     ours = read(name, library=OURS)
-    batches = sorted({tokens for _, _, tokens in ours})
+    batches = batches_of(ours)
     print_table(["tokens", *batches], [[name, *(f"{layer(peers, t) / layer(ours, t):.2f}x" for t in batches)]])
+
+
+def batches_of(times: Times) -> list[int]:
+    return sorted({tokens for _, _, tokens in times})
+
+
+def untuned_table() -> None:
+    """Each shape's speed over that of the layer's tuned shapes, whose times are interpolated to its size."""
+    ours, tuned = read("untuned.csv", library=OURS), read("layer.csv", library=OURS, dtype="float16")
+    names, sizes = {name for name, _, _ in ours}, sorted({rows * cols for rows, cols in LAYER})
+
+    def like_size(name: str, size: int, tokens: int) -> float:
+        times = [geometric_mean(tuned[name, s, tokens] for s in LAYER if s[0] * s[1] == known) for known in sizes]
+        return float(np.interp(size, sizes, times)) * max(1, size / sizes[-1])
+
+    def cell(shape: tuple[int, int], tokens: int) -> str:
+        shares = (like_size(name, shape[0] * shape[1], tokens) / ours[name, shape, tokens] for name in names)
+        return f"{geometric_mean(shares):.0%}"
+
+    shapes = dict.fromkeys(shape for _, shape, _ in ours)
+    rows: list[list[object]] = [["{}x{}".format(*s), *(cell(s, t) for t in batches_of(ours))] for s in shapes]
+    print_table(["tokens", *batches_of(ours)], rows)
+
+
+def expert_limit(name: str, shape: tuple[int, int], tokens: int) -> float:
+    """The larger of the times to read the experts in use at 3.0 TB/s, and to multiply at 740 TFLOP/s."""
+    (rows, cols), (experts, used) = shape, MIXTURES[name, shape]
+    in_use = experts * (1 - (1 - used / experts) ** tokens)
+    return max(in_use * rows * ggufmm.TYPES[name].row_bytes(cols) / 3e6, 2 * tokens * used * rows * cols / 740e6)
+
+
+def experts_table(peers: Times) -> None:
+    ours = read("experts.csv", library=OURS)
+    batches = batches_of(ours)
+
+    def cell(case: tuple[str, tuple[int, int], int]) -> str:
+        return f"{ours[case]:.1f} ({peers[case] / ours[case]:.2f}x, {expert_limit(*case) / ours[case]:.0%})"
+
+    rows: list[list[object]] = [
+        [f"{name} {shape[0]}x{shape[1]}, {used} of {experts}", *(cell((name, shape, t)) for t in batches)]
+        for (name, shape), (experts, used) in MIXTURES.items()
+    ]
+    print_table(["tokens", *batches], rows)
+    for group in (batches[:-2], batches[-2:]):
+        print(group, geometric_mean(peers[*key, t] / ours[*key, t] for key in MIXTURES for t in group))
+    for name, like in (("IQ4_KS_R4", "Q4_K"), ("IQ5_KS_R4", "Q5_K")):
+        changes = {case[1:]: f"{us / ours[like, *case[1:]] - 1:+.0%}" for case, us in ours.items() if case[0] == name}
+        print(name, "over", like, changes)
 
 
 def types_figure(peers: Times) -> None:
     ours = read("types.csv", library=OURS)
-    batches = sorted({tokens for _, _, tokens in ours})
+    batches = batches_of(ours)
     compared = [name for name in ggufmm.TYPES if name not in CORE_TYPES and (name, WIDE, 1) in peers]
     ratios = [[peers[name, WIDE, tokens] / ours[name, WIDE, tokens] for name in compared] for tokens in batches]
     summary = [
@@ -89,6 +145,8 @@ def types_figure(peers: Times) -> None:
 if __name__ == "__main__":
     recorded = read("peers.csv")
     layer_table(recorded)
+    untuned_table()
     types_figure(recorded)
+    experts_table(recorded)
     for run in ("interrupted.csv", "sm_86.csv", "sm_86_mmvq.csv"):
         ratio_table(recorded, run)
