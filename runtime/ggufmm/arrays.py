@@ -20,6 +20,8 @@ INSTALL_HINT = "install ggufmm with its cuda13 extra, or cuda12 for Volta or a d
 class Library(Protocol):
     """Arrays have `shape`, `strides` in bytes, `dtype`, `reshape`, `view` and slice assignment."""
 
+    is_torch: bool
+
     def gpu(self, device: int) -> Gpu: ...
     def current_device(self) -> int: ...
     def on(self, device: int) -> AbstractContextManager[object]: ...
@@ -43,8 +45,24 @@ def cupy_library() -> Library:
     return CupyLibrary()
 
 
-LIBRARIES: dict[str, Callable[[], Library]] = {"cupy": cupy_library}
-"""By the top-level module of the array's class."""
+def torch_library() -> Library:
+    from ggufmm.torch.arrays import LIBRARY
+
+    return LIBRARY
+
+
+LIBRARIES: dict[str, Callable[[], Library]] = {"cupy": cupy_library, "ggufmm": torch_library}
+"""By the top-level module of the array's class. A torch tensor comes inside an array of ggufmm's own."""
+
+
+def is_torch(value: object) -> bool:
+    """Whether it is a torch tensor. This imports nothing, and torch.compile can trace it."""
+    return hasattr(value, "requires_grad")
+
+
+def is_from_torch(value: object) -> bool:
+    """Whether it is one of torch's dtypes or devices."""
+    return type(value).__module__ == "torch"
 
 
 @functools.cache
@@ -54,7 +72,7 @@ def _library_of_class(cls: type) -> Library | None:
             return None
         if library := LIBRARIES.get(ancestor.__module__.partition(".")[0]):
             return library()
-    raise InputError(f"expected a CuPy or NumPy array, not a {cls.__name__}: convert it with cupy.asarray")
+    raise InputError(f"expected CuPy arrays, NumPy arrays or torch tensors, all of one kind, not a {cls.__name__}")
 
 
 def library_of(array: Array) -> Library | None:

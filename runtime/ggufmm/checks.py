@@ -24,7 +24,7 @@ def check_device(name: str, array: Array, w: Weights) -> None:
     if (device := device_name(array)) != w.device:
         raise InputError(
             f"{name} is on {device} but the weights are on {w.device}: move one, with w.to({device!r}), "
-            "cupy.asarray or cupy.asnumpy"
+            "cupy.asarray, cupy.asnumpy or torch's .to()"
         )
 
 
@@ -42,8 +42,18 @@ def check_floats(name: str, array: Array, shape: tuple[int, ...], dtype: Dtype, 
         raise InputError(f"{name} must be {shape} in x's dtype or float32, not {array.shape} in {array.dtype}")
 
 
+def bias_shape(w: Weights) -> tuple[int, ...]:
+    return (*w.shape[:-1], 2) if isinstance(w, GatedTensor) else w.shape[:-1]
+
+
 def check_bias(bias: Array, dtype: Dtype, w: Weights) -> None:
-    check_floats("bias", bias, (*w.shape[:-1], 2) if isinstance(w, GatedTensor) else w.shape[:-1], dtype, w)
+    check_floats("bias", bias, bias_shape(w), dtype, w)
+
+
+def check_down(gate_up: Weights, down: QuantizedTensor) -> None:
+    count, hidden, _ = weights_shape("gate_up", gate_up, 3)
+    if weights_shape("down", down, 3)[::2] != (count, hidden):
+        raise InputError(f"down must have shape [{count}, rows, {hidden}] to follow gate_up, not {down.shape}")
 
 
 def check_out(out: Array, shape: tuple[int, ...], x: Array, w: Weights) -> None:
@@ -55,4 +65,4 @@ def check_out(out: Array, shape: tuple[int, ...], x: Array, w: Weights) -> None:
 def check_ids(ids: Array, w: Weights) -> None:
     check_device("ids", ids, w)
     if ids.dtype not in (np.int32, np.int64):
-        raise InputError(f"ids must be int32 or int64, not {ids.dtype}: convert them with .astype()")
+        raise InputError(f"ids must be int32 or int64, not {ids.dtype}: convert them with .astype() or .to()")

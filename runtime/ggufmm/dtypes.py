@@ -32,4 +32,4 @@ def find_dtype(spelling: object, what: str = "dtype") -> Dtype:
     """The dtype with this name, NumPy dtype or NumPy scalar type."""
     if dtype := _SPELLINGS.get(spelling):
         return dtype
-    raise InputError(f"{what} must be float32, float16 or bfloat16, not {spelling}: convert it with .astype()")
+    raise InputError(f"{what} must be float32, float16 or bfloat16, not {spelling}: convert it with .astype() or .to()")

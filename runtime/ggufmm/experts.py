@@ -1,7 +1,7 @@
 """The public operations on a mixture of experts."""
 
 from ggufmm import checks, gpu_matmul, host_matmul
-from ggufmm.arrays import Array, library_of, scratch_array
+from ggufmm.arrays import Array, is_torch, library_of, scratch_array
 from ggufmm.checks import Weights
 from ggufmm.errors import InputError
 from ggufmm.families.base import Variant
@@ -26,6 +26,10 @@ def matmul_id(
     An id outside the stack is padding, and gives zeros. `bias` is [experts, rows]. With routing `weights`
     [..., k], the result is the weighted sum over a token's experts: [..., rows].
     """
+    if is_torch(x):
+        from ggufmm.torch import functions
+
+        return functions.matmul_id(x, experts, ids, bias, out, kernel, weights)
     count, rows, cols = checks.weights_shape("experts", experts, 3)
     dtype = checks.dtype_of_x(x, experts)
     checks.check_ids(ids, experts)
@@ -56,13 +60,11 @@ def expert_block(
     x: Array, gate_up: Weights, down: QuantizedTensor, ids: Array, weights: Array, out: Array | None = None
 ) -> Array:
     """A whole feed-forward block of experts: the sum over k of `weights[..., k] * down_k(gate_up_k(x))`."""
-    count, hidden, _ = checks.weights_shape("gate_up", gate_up, 3)
-    if checks.weights_shape("down", down, 3)[::2] != (count, hidden):
-        raise InputError(f"down must have shape [{count}, rows, {hidden}] to follow gate_up, not {down.shape}")
-    dtype = checks.dtype_of_x(x, gate_up)
-    checks.check_ids(ids, gate_up)
+    checks.check_down(gate_up, down)
     between = None
-    if library := library_of(x):
+    if not is_torch(x) and (library := library_of(x)):
+        dtype = checks.dtype_of_x(x, gate_up)
+        checks.check_ids(ids, gate_up)
         with library.on(library.device_of(x)):  # scratch, so that a graph which captures the block keeps it
-            between = scratch_array(library, (*ids.shape, hidden), dtype.numpy) if ids.size else None
+            between = scratch_array(library, (*ids.shape, down.shape[-1]), dtype.numpy) if ids.size else None
     return matmul_id(matmul_id(x, gate_up, ids, out=between), down, ids, out=out, weights=weights)

@@ -8,10 +8,10 @@ from ggufmm.arrays import Array, Library
 from ggufmm.errors import InputError
 from ggufmm.prepared import Prepared
 from ggufmm.reference import ACTIVATIONS
-from ggufmm.tensor import QuantizedTensor, check_tensor, from_bytes, moved_to
+from ggufmm.tensor import BaseWeights, QuantizedTensor, check_tensor, from_bytes, moved_to
 
 
-class GatedTensor:
+class GatedTensor(BaseWeights):
     """Multiplying by it gives `activation(x @ gate.T) * (x @ up.T)`. Get one from `gated`."""
 
     def __init__(
@@ -26,7 +26,7 @@ class GatedTensor:
     def __repr__(self) -> str:
         return f"GatedTensor({self.type}, shape={self.shape}, activation={self.activation!r}, device={self.device!r})"
 
-    def to(self, device: str) -> "GatedTensor":
+    def to(self, device: object) -> "GatedTensor":
         """As `QuantizedTensor.to`."""
 
         def copy(library: Library | None) -> GatedTensor:
@@ -58,8 +58,13 @@ def _joined(library: Library, gate: QuantizedTensor, up: QuantizedTensor, activa
     packs = library.empty((count, 2, gate.nbytes // count), np.dtype(np.uint8))
     for i, half in enumerate((gate, up)):
         packs[:, i] = bytes_of(half).reshape(count, -1)
-    prepared = Prepared(library, packs, gate.type, (*stack, 2 * rows, cols), (gate.scales, up.scales), activation)
-    return GatedTensor(gate, up, activation, prepared)
+    prepared = Prepared(library, library.device_of(packs), gate.type, (*stack, 2 * rows, cols), activation)
+    return GatedTensor(gate, up, activation, prepared.fill(packs, (gate.scales, up.scales)))
+
+
+def check_activation(activation: str) -> None:
+    if activation not in ACTIVATIONS:
+        raise InputError(f"there is no activation {activation!r}; these exist: {', '.join(ACTIVATIONS)}")
 
 
 def gated(gate: QuantizedTensor, up: QuantizedTensor, activation: str = "silu") -> GatedTensor:
@@ -71,8 +76,7 @@ def gated(gate: QuantizedTensor, up: QuantizedTensor, activation: str = "silu") 
     check_tensor("up", up)
     if (gate.type, gate.shape, gate.device) != (up.type, up.shape, up.device):
         raise InputError(f"gate and up must have one type, shape and device, but they are {gate} and {up}")
-    if activation not in ACTIVATIONS:
-        raise InputError(f"there is no activation {activation!r}; these exist: {', '.join(ACTIVATIONS)}")
+    check_activation(activation)
     if not isinstance(gate._data, Prepared):
         return GatedTensor(gate, up, activation)
     with gate._data.library.on(gate._data.device):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ggufmm import checks, gpu_matmul, host_matmul, reference
-from ggufmm.arrays import Array, library_of
+from ggufmm.arrays import Array, is_from_torch, is_torch, library_of
 from ggufmm.checks import Weights
 from ggufmm.dtypes import Dtype, find_dtype
 from ggufmm.errors import InputError
@@ -30,6 +30,10 @@ def matmul(
 
     `bias` is [rows], in that dtype or float32. `kernel` names a family to run in place of the default.
     """
+    if is_torch(x):
+        from ggufmm.torch import functions
+
+        return functions.matmul(x, w, bias, out, kernel)
     rows, cols = checks.weights_shape("w", w, 2)
     dtype, shape = checks.dtype_of_x(x, w), (*x.shape[:-1], rows)
     if bias is not None:
@@ -42,8 +46,15 @@ def matmul(
 
 
 def dequantize(w: QuantizedTensor, dtype: object = "float32") -> Array:
-    """The weights as a dense array of the same shape, on their device."""
+    """The weights as a dense array of the same shape, on their device.
+
+    It is a torch tensor if `dtype` is torch's, or if the weights are in torch's GPU memory.
+    """
     check_tensor("w", w)
+    if is_from_torch(dtype) or (isinstance(w._data, Prepared) and w._data.library.is_torch):
+        from ggufmm.torch import functions
+
+        return functions.dequantize(w, None, dtype)
     wanted = find_dtype(dtype)
     if isinstance(w._data, Prepared):
         return w._data.dequantize(w._data.library, w.shape, wanted)
@@ -56,6 +67,10 @@ def get_rows(w: QuantizedTensor, ids: Array, dtype: object = "float32") -> Array
     An id outside the matrix is an error on the CPU. The GPU, which does not synchronize, gives a row of NaN.
     """
     check_tensor("w", w)
+    if is_torch(ids):
+        from ggufmm.torch import functions
+
+        return functions.dequantize(w, ids, dtype)
     rows, cols = checks.weights_shape("w", w, 2)
     checks.check_ids(ids, w)
     wanted, shape = find_dtype(dtype), (*ids.shape, cols)

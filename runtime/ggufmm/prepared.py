@@ -1,6 +1,8 @@
 """Weights on a GPU, in the prepared layout: there and back, and out to dense arrays."""
 
+import copy
 import math
+from typing import Self
 
 import numpy as np
 
@@ -13,43 +15,56 @@ from ggufmm.weight_types import WeightType
 
 _BYTES = np.dtype(np.uint8)
 
+Scales = tuple[list[float], list[float]]
+"""Those of the even and of the odd rows: one, or one for each matrix."""
+
 
 class Prepared:
     """A stack of matrices of one type. Every method runs on the weights' device."""
 
     def __init__(
-        self,
-        library: Library,
-        raw: Array,
-        weight_type: WeightType,
-        shape: tuple[int, ...],
-        scales: tuple[list[float], list[float]],
-        activation: str | None = None,
+        self, library: Library, device: int, weight_type: WeightType, shape: tuple[int, ...], activation: str | None
     ) -> None:
-        """`scales` are those of the even and of the odd rows: one, or one for each matrix.
-
-        With an activation, `raw` alternates between the packs of a gate and of an up projection.
-        """
-        self.library, self.type, self.activation = library, weight_type, activation
-        self.device = library.device_of(raw)
+        """It has no memory until `fill` or `point_at` is called."""
+        self.library, self.device, self.type, self.activation = library, device, weight_type, activation
         self.matrices = math.prod(shape[:-2])
         self.rows, self._stored_cols = (1, *shape)[-2:]
         self.cols = layout.padded_cols(self._stored_cols)
         self.strip_bytes = layout.strip_bytes(weight_type, self.cols)
-        size = layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols)
+        self._scales_at = layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols)
+
+    def storage_bytes(self, scales: Scales) -> int:
         scaled = any(scale != 1 for half in scales for scale in half)
+        return self._scales_at + 8 * self.matrices * scaled
+
+    def point_at(self, pointer: int, size: int) -> Self:
+        """Use memory that is already prepared, and that the caller keeps alive."""
+        self.pointer = pointer
+        self.scales_pointer = pointer + self._scales_at if size > self._scales_at else 0
+        return self
+
+    def fill(self, raw: Array, scales: Scales) -> Self:
+        """Prepare GGUF bytes. With an activation, they alternate between the packs of a gate and an up projection."""
+        library, size = self.library, self.storage_bytes(scales)
         with library.on(self.device):
-            self.storage = library.empty((size + 8 * self.matrices * scaled,), _BYTES)
-            self.pointer = library.pointer(self.storage)
-            self.scales_pointer = self.pointer + size if scaled else 0
-            if scaled:
+            self.storage = library.empty((size,), _BYTES)
+            self.point_at(library.pointer(self.storage), size)
+            if self.scales_pointer:
                 pairs = np.stack([np.broadcast_to(half, self.matrices) for half in scales], 1, dtype=np.float32)
-                self.storage[size:] = library.upload(pairs.view(_BYTES).ravel())
+                self.storage[self._scales_at :] = library.upload(pairs.view(_BYTES).ravel())
             if not raw.flags.c_contiguous or library.pointer(raw) % 16:
                 raw = contiguous_copy(library, raw)
             self._rearrange("prepare", raw)
             # A matmul fetches weights before its predecessor has finished, so that must not be their writer.
             self._launch(library, conversions.IDLE, b"\0")
+        return self
+
+    def matrix(self, index: int) -> Self:
+        """One matrix of the stack, in the same memory, without its scales."""
+        one = copy.copy(self)
+        one.matrices, one.scales_pointer = 1, 0
+        one.pointer += index * layout.ceil_div(self.rows, layout.STRIP_ROWS) * self.strip_bytes
+        return one
 
     def restore(self) -> Array:
         """The GGUF bytes, on the GPU."""

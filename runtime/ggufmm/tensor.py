@@ -3,19 +3,35 @@
 import math
 import operator
 import re
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggufmm.arrays import Array, Library, cupy_library, library_of
+from ggufmm.arrays import Array, Library, cupy_library, is_from_torch, is_torch, library_of, torch_library
 from ggufmm.errors import InputError
 from ggufmm.prepared import Prepared
 from ggufmm.weight_types import TypeLike, WeightType, find_type
 
 
-class QuantizedTensor:
+class BaseWeights:
+    """What plain and gated weights have in common."""
+
+    alive: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
+    """torch.compile cannot trace the making of `_for_torch`, so it has that done beforehand for all of these."""
+    device: str
+    _for_torch: tuple[Any, str] | None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self._for_torch = None
+        cls.alive.add(self)
+        return self
+
+
+class QuantizedTensor(BaseWeights):
     """A matrix [rows, cols], or a stack of them, in a GGUF type. Get one from `open` or `from_bytes`."""
 
     def __init__(
@@ -36,8 +52,11 @@ class QuantizedTensor:
         """The size of its GGUF bytes."""
         return math.prod(self.shape[:-1]) * self.type.row_bytes(self.shape[-1])
 
-    def to(self, device: str) -> "QuantizedTensor":
-        """This tensor on "cpu", "cuda" (the current GPU) or "cuda:N". It is copied only if it moves."""
+    def to(self, device: object) -> "QuantizedTensor":
+        """This tensor on "cpu", "cuda" (the current GPU) or "cuda:N". It is copied only if it moves.
+
+        The copy is in CuPy's memory, or in torch's if `device` is a `torch.device`.
+        """
 
         def copy(library: Library | None) -> QuantizedTensor:
             raw = self.to_bytes()
@@ -58,21 +77,17 @@ def check_tensor(name: str, w: object) -> None:
         raise InputError(f"{name} must be a QuantizedTensor, from ggufmm.open or from_bytes, not a {type(w).__name__}")
 
 
-class _OnDevice(Protocol):
-    device: str
+_Moved = TypeVar("_Moved", bound=BaseWeights)
 
 
-_Moved = TypeVar("_Moved", bound=_OnDevice)
-
-
-def moved_to(w: _Moved, device: str, copy: Callable[[Library | None], _Moved]) -> _Moved:
+def moved_to(w: _Moved, device: object, copy: Callable[[Library | None], _Moved]) -> _Moved:
     """`w` if it is on `device`, or else `copy(library)` with that device current. The CPU has no library."""
-    if device == "cpu":
+    if str(device) == "cpu":
         return w if w.device == "cpu" else copy(None)
     match = re.fullmatch(r"cuda(?::([0-9]+))?", str(device))
     if not match:
         raise InputError(f"a device is 'cpu', 'cuda' or 'cuda:N', not {device!r}")
-    library = cupy_library()
+    library = torch_library() if is_from_torch(device) else cupy_library()
     index = int(match[1]) if match[1] else library.current_device()
     if w.device == f"cuda:{index}":
         return w
@@ -93,6 +108,10 @@ def from_bytes(
     weight_type, extents = find_type(type), tuple(map(operator.index, shape))
     weight_type.check_shape(extents)
     array = np.asarray(memoryview(raw)) if isinstance(raw, bytes | bytearray | memoryview) else raw
+    if is_torch(array):
+        from ggufmm.torch.arrays import to_array
+
+        array = to_array(array)
     library = library_of(array)
     if array.dtype != np.uint8:
         raise InputError(f"raw must hold uint8, not {array.dtype}: if those are GGUF bytes, pass raw.view('uint8')")
@@ -105,7 +124,7 @@ def from_bytes(
     scales = np.asarray(scale, np.float32).ravel().tolist()
     if len(scales) not in (1, math.prod(extents[:-2])):
         raise InputError(f"weights of shape {extents} take one scale, or one for each matrix, not {len(scales)}")
-    data = (
-        Prepared(library, array, weight_type, extents, (scales, scales)) if library else np.asarray(array).reshape(-1)
-    )
-    return QuantizedTensor(weight_type, extents, data, scales)
+    if not library:
+        return QuantizedTensor(weight_type, extents, np.asarray(array).reshape(-1), scales)
+    prepared = Prepared(library, library.device_of(array), weight_type, extents, None).fill(array, (scales, scales))
+    return QuantizedTensor(weight_type, extents, prepared, scales)

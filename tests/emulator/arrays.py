@@ -27,6 +27,8 @@ def _gpu(capability):
 
 
 class EmulatedLibrary:
+    is_torch = False
+
     def gpu(self, device):
         return _gpu(IMPOSED.get() or 90)
 

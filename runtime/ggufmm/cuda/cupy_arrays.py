@@ -1,37 +1,22 @@
 """CuPy as ggufmm's array library."""
 
-import functools
-import threading
 from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import cupy
 import numpy as np
-from cuda.bindings import driver
 from numpy.typing import NDArray
 
 from ggufmm.arrays import Array
 from ggufmm.cuda import graph_memory
 from ggufmm.cuda.arch import IMPOSED
-from ggufmm.cuda.driver import CudaGpu
-from ggufmm.cuda.status import check
+from ggufmm.cuda.driver import CudaGpu, ThreadContext
 from ggufmm.errors import GpuError, InputError
-
-_gpu = functools.cache(CudaGpu)
-
-
-class _Context(threading.local):
-    """The driver needs a current context, which a new thread lacks. Reaching `gpu` through this binds it."""
-
-    def __init__(self) -> None:
-        check(driver.cuInit(0))
-        if not int(check(driver.cuCtxGetCurrent())):
-            device = check(driver.cuDeviceGet(cupy.cuda.runtime.getDevice()))
-            check(driver.cuCtxSetCurrent(check(driver.cuDevicePrimaryCtxRetain(device))))
-        self.gpu = _gpu
 
 
 class CupyLibrary:
+    is_torch = False
+
     def __init__(self) -> None:
         try:
             self._devices = cupy.cuda.runtime.getDeviceCount()
@@ -40,7 +25,7 @@ class CupyLibrary:
                 f"no usable NVIDIA GPU was found ({error}): check that nvidia-smi lists one, and that the driver "
                 f"supports CUDA {cupy.cuda.runtime.runtimeGetVersion() // 1000}"
             ) from error
-        self._context = _Context()
+        self._context = ThreadContext(self.current_device)
 
     def gpu(self, device: int) -> CudaGpu:
         return self._context.gpu(device, IMPOSED.get())

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -151,3 +151,17 @@ class CudaGpu:
             return self.profile.sms
         launch = Launch(Kernel("idle", "Idle", (), 32, self.profile.shared_bytes), size, cluster=size)
         return int(check(driver.cuOccupancyMaxActiveClusters(self._function(launch.kernel), self._config(launch, 0))))
+
+
+_gpu = functools.cache(CudaGpu)
+
+
+class ThreadContext(threading.local):
+    """The driver needs a current context, which a new thread lacks. Reaching `gpu` through this binds it."""
+
+    def __init__(self, current_device: Callable[[], int]) -> None:
+        check(driver.cuInit(0))
+        if not int(check(driver.cuCtxGetCurrent())):
+            device = check(driver.cuDeviceGet(current_device()))
+            check(driver.cuCtxSetCurrent(check(driver.cuDevicePrimaryCtxRetain(device))))
+        self.gpu = _gpu

@@ -1,0 +1,5 @@
+"""PyTorch layers whose weights stay quantized."""
+
+from ggufmm.torch.layers import Embedding, Experts, Linear
+
+__all__ = ["Embedding", "Experts", "Linear"]

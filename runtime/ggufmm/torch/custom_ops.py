@@ -1,0 +1,130 @@
+"""The operations as torch's custom ops. Each takes weights as `stored` has them: `data` and a `description`."""
+
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+
+from ggufmm.errors import InputError
+from ggufmm.tensor import QuantizedTensor
+from ggufmm.torch import eager, gradients
+from ggufmm.torch.stored import form_of, weights_of
+
+
+def _check_devices(data: Tensor, *tensors: Tensor | None) -> None:
+    """One meta tensor among real ones selects the fake, whose result would pass for a real one."""
+    if others := {str(tensor.device) for tensor in tensors if tensor is not None} - {str(data.device)}:
+        raise InputError(f"the weights are on {data.device}, but an input is on {others.pop()}")
+
+
+def _like(*tensors: Tensor | None) -> list[Tensor]:
+    return [tensor.new_empty(tensor.shape) for tensor in tensors if tensor is not None]
+
+
+@torch.library.custom_op("ggufmm::matmul", mutates_args=())
+def matmul(x: Tensor, data: Tensor, description: str, bias: Tensor | None, kernel: str | None) -> Tensor:
+    return eager.multiply(x, weights_of(data, description), bias, None, None, kernel)
+
+
+@matmul.register_fake
+def _fake_matmul(x: Tensor, data: Tensor, description: str, bias: Tensor | None, kernel: str | None) -> Tensor:
+    _check_devices(data, x, bias)
+    return x.new_empty((*x.shape[:-1], form_of(description).shape[0]))
+
+
+# An op of its own, or the compiler might dequantize in the forward pass and keep every layer's dense weights.
+@torch.library.custom_op("ggufmm::matmul_backward", mutates_args=())
+def matmul_backward(
+    grad: Tensor, x: Tensor | None, data: Tensor, description: str, bias: Tensor | None
+) -> list[Tensor]:
+    with torch.autocast(grad.device.type, enabled=False):
+        return gradients.of_matmul(grad, x, weights_of(data, description), bias)
+
+
+@matmul_backward.register_fake
+def _fake_matmul_backward(
+    grad: Tensor, x: Tensor | None, data: Tensor, description: str, bias: Tensor | None
+) -> list[Tensor]:
+    return [grad.new_empty((*grad.shape[:-1], form_of(description).shape[-1])), *_like(bias)]
+
+
+def _save_matmul(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, data, ctx.description, bias, _ = inputs
+    ctx.save_for_backward(x if form_of(ctx.description).activation else None, data, bias)
+
+
+def _differentiate_matmul(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, data, bias = ctx.saved_tensors
+    found = matmul_backward(grad, x, data, ctx.description, bias)
+    return found[0], None, None, None if bias is None else found[1], None
+
+
+matmul.register_autograd(_differentiate_matmul, setup_context=_save_matmul)
+
+
+@torch.library.custom_op("ggufmm::matmul_id", mutates_args=())
+def matmul_id(
+    x: Tensor,
+    data: Tensor,
+    description: str,
+    bias: Tensor | None,
+    ids: Tensor,
+    weights: Tensor | None,
+    kernel: str | None,
+) -> Tensor:
+    return eager.multiply(x, weights_of(data, description), bias, ids, weights, kernel)
+
+
+@matmul_id.register_fake
+def _fake_matmul_id(
+    x: Tensor,
+    data: Tensor,
+    description: str,
+    bias: Tensor | None,
+    ids: Tensor,
+    weights: Tensor | None,
+    kernel: str | None,
+) -> Tensor:
+    _check_devices(data, x, bias, ids, weights)
+    return x.new_empty((*(ids.shape if weights is None else ids.shape[:-1]), form_of(description).shape[1]))
+
+
+@torch.library.custom_op("ggufmm::matmul_id_backward", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,))
+def matmul_id_backward(
+    grad: Tensor, x: Tensor, data: Tensor, description: str, bias: Tensor | None, ids: Tensor, weights: Tensor | None
+) -> list[Tensor]:
+    with torch.autocast(grad.device.type, enabled=False):
+        return gradients.of_matmul_id(grad, x, weights_of(data, description), bias, ids, weights)
+
+
+@matmul_id_backward.register_fake
+def _fake_matmul_id_backward(
+    grad: Tensor, x: Tensor, data: Tensor, description: str, bias: Tensor | None, ids: Tensor, weights: Tensor | None
+) -> list[Tensor]:
+    return _like(x, bias, weights)
+
+
+def _save_matmul_id(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, data, ctx.description, bias, ids, weights, _ = inputs
+    ctx.save_for_backward(x, data, bias, ids, weights)
+
+
+def _differentiate_matmul_id(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, data, bias, ids, weights = ctx.saved_tensors
+    found = matmul_id_backward(grad, x, data, ctx.description, bias, ids, weights)
+    return found[0], None, None, None if bias is None else found[1], None, None if weights is None else found[-1], None
+
+
+matmul_id.register_autograd(_differentiate_matmul_id, setup_context=_save_matmul_id)
+
+
+@torch.library.custom_op("ggufmm::dequantize", mutates_args=())
+def dequantize(data: Tensor, description: str, ids: Tensor | None, dtype: torch.dtype) -> Tensor:
+    return eager.dequantize(cast("QuantizedTensor", weights_of(data, description)), ids, dtype)
+
+
+@dequantize.register_fake
+def _fake_dequantize(data: Tensor, description: str, ids: Tensor | None, dtype: torch.dtype) -> Tensor:
+    _check_devices(data, ids)
+    shape = form_of(description).shape
+    return data.new_empty(shape if ids is None else (*ids.shape, shape[-1]), dtype=dtype)

@@ -1,0 +1,109 @@
+"""The public operations on torch tensors: through the custom ops if anything watches, or else directly.
+
+Torch's dispatcher would add more host time to a one-token matmul than launching it takes.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ggufmm import checks
+from ggufmm.checks import Weights
+from ggufmm.errors import InputError
+from ggufmm.families.base import Variant
+from ggufmm.prepared import Prepared
+from ggufmm.tensor import BaseWeights, QuantizedTensor
+from ggufmm.torch import custom_ops, eager, stored
+from ggufmm.torch.arrays import torch_dtype
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+def is_watched(*tensors: Tensor | None) -> bool:
+    """Whether autograd, a tracer, a mode or a subclass has to see an operation on these."""
+    watched = torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._get_tracing_state()
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if not isinstance(tensor, Tensor):
+            raise InputError(f"torch tensors cannot be mixed with a {type(tensor).__name__}: convert it to one")
+        watched = (
+            watched
+            or type(tensor) not in _PLAIN
+            or (tensor.requires_grad and torch.is_grad_enabled())
+            or tensor.is_meta
+            or tensor.is_neg()
+        )
+    return bool(watched)
+
+
+def _share(w: Weights) -> None:
+    if w._for_torch is None:
+        w._for_torch = stored.data_of(w), stored.describe(w)
+
+
+@torch.compiler.assume_constant_result
+def _share_all() -> None:
+    for w in list(BaseWeights.alive):
+        # Weights that only point at a tensor's memory never reach a public function.
+        if hasattr(w, "_data") and (not isinstance(w._data, Prepared) or hasattr(w._data, "storage")):
+            _share(w)
+
+
+def _stored(w: Weights) -> Any:
+    """Its data and its description."""
+    if torch.compiler.is_compiling():
+        _share_all()
+    else:
+        _share(w)
+    return w._for_torch
+
+
+def _family(kernel: str | Variant | None) -> str | None:
+    if isinstance(kernel, Variant):
+        raise InputError(f"under autograd or tracing, kernel must be a family's name, such as {kernel.family!r}")
+    return kernel
+
+
+def _deliver(y: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return y
+    if (out.shape, out.dtype, out.device) != (y.shape, y.dtype, y.device):
+        raise InputError(f"out must be {tuple(y.shape)} in {y.dtype} on {y.device}")
+    return out.copy_(y)
+
+
+def _written(y: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return y
+    torch.autograd.graph.increment_version(out)  # autograd may have saved its old values
+    return out
+
+
+def matmul(x: Tensor, w: Weights, bias: Tensor | None, out: Tensor | None, kernel: str | Variant | None) -> Tensor:
+    if not is_watched(x, bias, out):
+        return _written(eager.multiply(x, w, bias, None, None, kernel, out), out)
+    checks.weights_shape("w", w, 2)
+    return _deliver(custom_ops.matmul(x, *_stored(w), bias, _family(kernel)), out)
+
+
+def matmul_id(
+    x: Tensor,
+    experts: Weights,
+    ids: Tensor,
+    bias: Tensor | None,
+    out: Tensor | None,
+    kernel: str | Variant | None,
+    weights: Tensor | None,
+) -> Tensor:
+    checks.weights_shape("experts", experts, 3)
+    if not is_watched(x, ids, bias, out, weights):
+        return _written(eager.multiply(x, experts, bias, ids, weights, kernel, out), out)
+    return _deliver(custom_ops.matmul_id(x, *_stored(experts), bias, ids, weights, _family(kernel)), out)
+
+
+def dequantize(w: QuantizedTensor, ids: Tensor | None, dtype: object) -> Tensor:
+    if is_watched(ids):
+        return custom_ops.dequantize(*_stored(w), ids, torch_dtype(dtype))
+    return eager.dequantize(w, ids, torch_dtype(dtype))
