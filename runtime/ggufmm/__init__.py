@@ -1,5 +1,6 @@
 """Multiply by llama.cpp's and ik_llama.cpp's quantized weights on NVIDIA GPUs."""
 
+import importlib
 import pkgutil
 
 # In a checkout, the generated `ggufmm.kernels` lies under another root.
@@ -13,6 +14,7 @@ from ggufmm.files.model import Model, open
 from ggufmm.gating import GatedTensor, gated
 from ggufmm.ops import dequantize, get_rows, matmul
 from ggufmm.quantizing.tensors import quantize
+from ggufmm.sharding import shard
 from ggufmm.tensor import QuantizedTensor, from_bytes
 from ggufmm.weight_types import TYPES, WeightType
 
@@ -38,5 +40,13 @@ __all__ = [
     "open",
     "plan",
     "quantize",
+    "shard",
     "use_arch",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The integrations are imported on first use, as their libraries are optional and slow to import."""
+    if name in ("diffusers", "hf", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """PyTorch layers whose weights stay quantized."""
 
 from ggufmm.torch.layers import Embedding, Experts, Linear
+from ggufmm.torch.parallel import ColumnParallelLinear, RowParallelLinear
 
-__all__ = ["Embedding", "Experts", "Linear"]
+__all__ = ["ColumnParallelLinear", "Embedding", "Experts", "Linear", "RowParallelLinear"]

@@ -1,6 +1,7 @@
 """Gradients of a multiplication, from one dense matrix at a time."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,12 +11,12 @@ from ggufmm.checks import Weights
 from ggufmm.gating import GatedTensor
 from ggufmm.torch.eager import dense_matrix
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": functional.silu,
     "gelu": functional.gelu,
     "gelu_tanh": functools.partial(functional.gelu, approximate="tanh"),
 }
-_DERIVATIVES = {
+_DERIVATIVES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "silu": torch.ops.aten.silu_backward,
     "gelu": torch.ops.aten.gelu_backward,
     "gelu_tanh": functools.partial(torch.ops.aten.gelu_backward, approximate="tanh"),

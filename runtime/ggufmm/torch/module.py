@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,16 @@ from ggufmm.torch import custom_ops, eager, stored
 from ggufmm.torch.arrays import LIBRARY
 from ggufmm.torch.functions import is_watched
 
-Device = torch.device | str | int | None
+Device: TypeAlias = "torch.device | str | int | None"
+
+
+def check_bias(bias: Tensor | None, w: Weights) -> None:
+    if bias is not None and (not isinstance(bias, Tensor) or bias.shape != checks.bias_shape(w)):
+        raise InputError(f"bias must be a torch tensor of shape {checks.bias_shape(w)}")
+
+
+def bias_parameter(bias: Tensor | None, device: torch.device) -> nn.Parameter | None:
+    return None if bias is None else nn.Parameter(bias.detach().to(device), bias.requires_grad)
 
 
 class QuantizedModule(nn.Module):
@@ -22,16 +31,13 @@ class QuantizedModule(nn.Module):
 
     def __init__(self, w: Weights, bias: Tensor | None, device: Device) -> None:
         nn.Module.__init__(self)  # not that of a dense layer among the bases, which would allocate its weights
+        check_bias(bias, w)
         self.description = stored.describe(w)
         data = stored.data_of(w)
         # Host bytes may be a read-only mapping of a file.
         data = data.to(data.device if device is None else device, copy=not LIBRARY.holds(data))
         self.weight = nn.Parameter(stored.ready_to_run(data, self.description), requires_grad=False)
-        if bias is not None:
-            if not isinstance(bias, Tensor) or bias.shape != checks.bias_shape(w):
-                raise InputError(f"bias must be a torch tensor of shape {checks.bias_shape(w)}")
-            bias = nn.Parameter(bias.detach().to(data.device), bias.requires_grad)
-        self.register_parameter("bias", bias)
+        self.register_parameter("bias", bias_parameter(bias, data.device))
 
     @property
     def quantized(self) -> Weights:
