@@ -50,7 +50,6 @@ def seconds(block: nn.Module, inputs: tuple[Any, ...], device: str) -> float:
     return (time.perf_counter() - start) / CALLS
 
 
-@torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--type", default="Q4_K")
@@ -58,6 +57,7 @@ def main() -> None:
     parser.add_argument("--heads", type=int, default=24)
     parser.add_argument("--tokens", type=int, default=4608, help="a ninth of them are text")
     options = parser.parse_args()
+    torch.set_grad_enabled(False)
     width, text, device = options.heads * HEAD_DIM, options.tokens // 9, options.device
     shapes = ((1, options.tokens - text, width), (1, text, width), (1, width))
     angles = torch.randn(options.tokens, HEAD_DIM // 2, device=device).repeat_interleave(2, 1)

@@ -31,7 +31,9 @@ def _obstacle(layer: GGUFLinear) -> str | None:
 def _converted(layer: GGUFLinear) -> Linear:
     w = from_bytes(layer.weight.as_tensor(), layer.weight.quant_type.name, (layer.out_features, layer.in_features))
     bias = None if layer.bias is None else dequantize_gguf_tensor(layer.bias).to(layer.compute_dtype)
-    return Linear(w, bias).train(layer.training)
+    converted = Linear(w, bias)
+    converted.train(layer.training)
+    return converted
 
 
 def _offloads_layers(module: nn.Module) -> bool:

@@ -34,7 +34,7 @@ class Projection(nn.Linear):
 
     def __init__(self, joint: Joint, index: int, cols: int) -> None:
         nn.Module.__init__(self)
-        vars(self)["joint"] = joint  # not as a child, since the parent has it
+        object.__setattr__(self, "joint", joint)  # not as a child, since the parent has it
         self.index, self.in_features, self.out_features = index, cols, joint.sizes[index]
 
     @property
