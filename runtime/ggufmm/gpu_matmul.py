@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 from ggufmm.arrays import Array, Library, contiguous_copy, library_of, row_stride, scratch_array
@@ -13,7 +14,7 @@ from ggufmm.families.base import Variant
 from ggufmm.families.task import Problem, Routes, Task
 from ggufmm.prepared import Prepared
 
-_VECTOR_BYTES = 16  # kernels and TMA read activations in vectors
+VECTOR_BYTES = 16  # kernels and TMA read activations in vectors
 
 
 class Choices(NamedTuple):
@@ -78,7 +79,7 @@ def matmul(
     run, scratch_bytes = _runner(gpu, kernel, w.type, w.rows, w.cols, tokens, dtype, w.activation, routes)
 
     x_pointer, x_stride = library.pointer(x), row_stride(x)
-    if x_stride is None or (x_pointer | x_stride) % _VECTOR_BYTES or x.shape[-1] != w.cols:
+    if x_stride is None or (x_pointer | x_stride) % VECTOR_BYTES or x.shape[-1] != w.cols:
         x = contiguous_copy(library, x, w.cols)
         x_pointer, x_stride = library.pointer(x), w.cols * dtype.size
     biases = _operand(library, bias)
@@ -120,3 +121,13 @@ def matmul(
     if y is not out:
         out[...] = y
     return out
+
+
+def bind_plain(
+    gpu: Gpu, w: Prepared, tokens: int, dtype: Dtype, bias_is_f32: bool
+) -> tuple[Callable[[int, int, int, int, int], None], int]:
+    """A launcher for contiguous, aligned arrays, and its scratch bytes. It takes (stream, x, scratch, bias, y)."""
+    run, scratch_bytes = _runner(gpu, None, w.type, w.rows, w.cols, tokens, dtype, w.activation, None)
+    head = (w.pointer, w.strip_bytes, w.rows, w.cols, w.scales_pointer)
+    tail = (w.cols, w.rows // (2 if w.activation else 1) * dtype.size, tokens, tokens, bias_is_f32)
+    return lambda stream, *pointers: run(stream, Problem(*head, *pointers, *tail)), scratch_bytes

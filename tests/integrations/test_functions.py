@@ -143,6 +143,18 @@ def test_weights_in_another_librarys_memory(emulator, emulated_torch):
     _assert_compiles(emulator.put, emulated_torch)
 
 
+def test_exporting_leaves_the_weights_usable():
+    class Net(torch.nn.Module):
+        def forward(self, x):
+            return ggufmm.matmul(x, w)
+
+    w, x = put(W, "cpu"), randn(3, 256).requires_grad_()
+    with torch.inference_mode():
+        exported = torch.export.export(Net(), (randn(3, 256, seed=1),), strict=False).module()
+    assert torch.equal(exported(x.detach()), Net()(x))
+    _assert_same_function(Net()(x), x @ dense(W).T, x)
+
+
 def test_tracers_record_the_op():
     x, other = randn(3, 256), randn(3, 256, seed=1)
     assert torch.equal(make_fx(lambda x: ggufmm.matmul(x, W))(x)(other), ggufmm.matmul(other, W))

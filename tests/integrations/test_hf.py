@@ -180,8 +180,8 @@ def test_loading_takes_little_more_memory_than_the_file(tmp_path, cuda):
     _, metadata, tensors = random_llm("llama", hidden_size=1024, intermediate_size=2048, tie_word_embeddings=True)
     path = write(tmp_path / "model.gguf", "llama", metadata, tensors)
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before = torch.cuda.memory_stats().get("requested_bytes.all.current", 0)  # without the allocator's rounding
     model, _ = ggufmm.hf.load(path)
     limit = 1.1 * path.stat().st_size + max(tensor.nbytes for tensor in tensors.values())
-    assert torch.cuda.max_memory_allocated() - before <= limit
+    assert torch.cuda.memory_stats()["requested_bytes.all.peak"] - before <= limit
     assert (model.dtype, model.device.type) == (torch.bfloat16, "cuda")

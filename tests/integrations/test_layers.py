@@ -12,7 +12,7 @@ from torch import nn
 import ggufmm
 from ggufmm.torch import Embedding, Experts, Linear
 from ggufmm.torch.arrays import LIBRARY
-from tests.integrations.support import assert_near, dense, dense_experts, randn, unit_weights
+from tests.integrations.support import assert_near, dense, dense_experts, put, randn, unit_weights
 
 W = unit_weights((24, 256))
 IDS = [[0, 3], [3, 3], [2, 1]]
@@ -54,6 +54,26 @@ def test_casts_change_the_activations_and_not_the_weights(place):
     assert net(ids).dtype == net.head.bias.dtype == torch.float16
     assert_near(net(ids), net.exact(ids))
     np.testing.assert_array_equal(net.head.quantized.to_bytes(), net.hosts[0].to_bytes())
+
+
+@pytest.mark.parametrize("arch", ["sm_90", "sm_80"])
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_a_layer_has_the_bits_and_the_errors_of_matmul(emulated_torch, arch, is_gated):
+    w, bias = put(W, "cpu"), randn(24, 2) if is_gated else randn(24)
+    w = ggufmm.gated(w, w) if is_gated else w
+    layer, big = Linear(w, bias), randn(1024)
+    with ggufmm.use_arch(arch):
+        for x in (big[:768].view(3, 1, 256), big[:256], big[1:257], big[:512:2], big[:0].view(0, 256)):
+            assert torch.equal(layer(x), ggufmm.matmul(x, w, bias))
+    for x, message in [
+        (big[:128], "x must have shape"),
+        (big[0], "x must have shape"),
+        (big[:256].double(), "float64"),
+    ]:
+        with pytest.raises(ggufmm.InputError, match=message):
+            layer(x)
+    with pytest.raises(ggufmm.InputError, match="x's dtype or float32"):
+        layer.half()(big[:256])
 
 
 def test_autocast(place):

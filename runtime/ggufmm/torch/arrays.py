@@ -96,7 +96,7 @@ class TorchLibrary:
 
     def stream(self) -> int:
         # What torch's compiled code calls. The public way builds a Stream, which takes as long as a launch.
-        return int(torch._C._cuda_getCurrentRawStream(torch.cuda.current_device()))
+        return int(torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice()))
 
     def device_of(self, array: GpuArray) -> int:
         return self.index_of(array.tensor)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ggufmm import checks
 from ggufmm.checks import Weights
@@ -40,7 +41,8 @@ def is_watched(*tensors: Tensor | None) -> bool:
 
 def _share(w: Weights) -> None:
     if w._for_torch is None:
-        w._for_torch = stored.data_of(w), stored.describe(w)
+        with _disable_current_modes(), torch.inference_mode(False):  # it outlasts them, so it must be a plain tensor
+            w._for_torch = stored.data_of(w), stored.describe(w)
 
 
 @torch.compiler.assume_constant_result
