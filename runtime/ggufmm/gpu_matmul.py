@@ -126,8 +126,12 @@ def matmul(
 def bind_plain(
     gpu: Gpu, w: Prepared, tokens: int, dtype: Dtype, bias_is_f32: bool
 ) -> tuple[Callable[[int, int, int, int, int], None], int]:
-    """A launcher for contiguous, aligned arrays, and its scratch bytes. It takes (stream, x, scratch, bias, y)."""
+    """A launcher for contiguous, aligned arrays, and its scratch bytes."""
     run, scratch_bytes = _runner(gpu, None, w.type, w.rows, w.cols, tokens, dtype, w.activation, None)
     head = (w.pointer, w.strip_bytes, w.rows, w.cols, w.scales_pointer)
     tail = (w.cols, w.rows // (2 if w.activation else 1) * dtype.size, tokens, tokens, bias_is_f32)
-    return lambda stream, *pointers: run(stream, Problem(*head, *pointers, *tail)), scratch_bytes
+
+    def launch(stream: int, x: int, scratch: int, bias: int, y: int) -> None:
+        run(stream, Problem(*head, x, scratch, bias, y, *tail))
+
+    return launch, scratch_bytes

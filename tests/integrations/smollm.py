@@ -23,9 +23,11 @@ not quite believe her, but for the rest of that summer they looked at the clouds
 """
 
 
-def dequantized_by_transformers(path, device):
+def dequantized_by_transformers(path, device, **options):
     path = Path(path)
-    return AutoModelForCausalLM.from_pretrained(path.parent, gguf_file=path.name, dtype=torch.float32).to(device)
+    return AutoModelForCausalLM.from_pretrained(path.parent, gguf_file=path.name, dtype=torch.float32, **options).to(
+        device
+    )
 
 
 @torch.no_grad()

@@ -1,5 +1,9 @@
 """The public functions on torch tensors."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -141,6 +145,17 @@ def test_weights_in_cupys_memory(gpu, cuda):
 
 def test_weights_in_another_librarys_memory(emulator, emulated_torch):
     _assert_compiles(emulator.put, emulated_torch)
+
+
+def test_compiling_may_be_the_first_use_of_torch():
+    script = """
+import torch, ggufmm
+w, x = ggufmm.from_bytes(bytes([0, 60] + 16 * [0x99]), "Q4_0", (1, 32)), torch.ones(32)
+assert torch.compile(lambda x: ggufmm.matmul(x, w), fullgraph=True, backend="eager")(x).tolist() == [32]
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True
+    )
 
 
 def test_exporting_leaves_the_weights_usable():

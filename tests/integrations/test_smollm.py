@@ -2,7 +2,7 @@
 
 import gguf
 import pytest
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 import ggufmm
 from tests.integrations import smollm
@@ -25,7 +25,9 @@ def path(request, tmp_path_factory):
 def test_perplexity_is_that_of_the_dequantized_file(request, where):
     device, path = request.getfixturevalue(where), request.getfixturevalue("path")
     model, tokenizer = ggufmm.hf.load(path, device)
-    expected = smollm.perplexity(smollm.dequantized_by_transformers(path, device), tokenizer)
+    # The original config spares transformers a slow pass over the file's vocabulary.
+    options = {} if request.config.getoption("--llm") else {"config": AutoConfig.from_pretrained(SMOLLM)}
+    expected = smollm.perplexity(smollm.dequantized_by_transformers(path, device, **options), tokenizer)
     assert expected < 30  # or the file itself is wrong
     assert smollm.perplexity(model, tokenizer) == pytest.approx(expected, rel=0.005)
 

@@ -18,8 +18,8 @@ from ggufmm.errors import GpuError, InputError
 if TYPE_CHECKING:
     from ggufmm.cuda.driver import ThreadContext
 
-_NAMES = ("uint8", "int32", "int64", *(dtype.name for dtype in DTYPES))
-_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in _NAMES}
+_FLOAT_NAMES = tuple(dtype.name for dtype in DTYPES)
+_TO_NUMPY = {getattr(torch, name): np.dtype(name) for name in ("uint8", "int32", "int64", *_FLOAT_NAMES)}
 _TO_TORCH = {numpy: own for own, numpy in _TO_NUMPY.items()}
 
 
@@ -122,7 +122,10 @@ LIBRARY = TorchLibrary()
 
 
 def torch_dtype(spelling: object) -> torch.dtype:
-    return spelling if isinstance(spelling, torch.dtype) else getattr(torch, find_dtype(spelling).name)
+    if isinstance(spelling, torch.dtype):
+        return spelling
+    # Torch 2.11 cannot compile find_dtype, so a name does without it.
+    return getattr(torch, spelling if spelling in _FLOAT_NAMES else find_dtype(spelling).name)
 
 
 def numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
