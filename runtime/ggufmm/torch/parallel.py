@@ -3,7 +3,7 @@
 As in Megatron-LM, "column" and "row" are those of `w.T`: a column-parallel layer holds some of the rows of `w`.
 """
 
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor, distributed, nn
@@ -61,17 +61,7 @@ class _Gathered(torch.autograd.Function):
 
 
 class _ParallelLinear(nn.Module):
-    def __init__(self, w: QuantizedTensor, axis: str, bias: Tensor | None, group: Group, multiple_of: int) -> None:
-        super().__init__()
-        self.group, self.rank, count = group, distributed.get_rank(group), distributed.get_world_size(group)
-        self.spans = [shard_range(w, axis, rank, count, multiple_of) for rank in range(count)]
-        self.span = self.spans[self.rank]
-        """The features that this process holds."""
-        check_bias(bias, w)
-
-
-class ColumnParallelLinear(_ParallelLinear):
-    """Takes all of x, and gives this process's features of the result, or all of them if `gather` is set."""
+    axis: ClassVar[str]
 
     def __init__(
         self,
@@ -81,11 +71,27 @@ class ColumnParallelLinear(_ParallelLinear):
         *,
         group: Group = None,
         multiple_of: int = 1,
-        gather: bool = False,
     ) -> None:
-        super().__init__(w, "rows", bias, group, multiple_of)
-        own_bias = None if bias is None else bias[self.span.start : self.span.stop].clone()
-        self.local = Linear(shard(w, "rows", self.rank, len(self.spans), multiple_of), own_bias, device)
+        super().__init__()
+        self.group, rank, count = group, distributed.get_rank(group), distributed.get_world_size(group)
+        self.spans = [shard_range(w, self.axis, other, count, multiple_of) for other in range(count)]
+        self.span = self.spans[rank]
+        """The features that this process holds."""
+        check_bias(bias, w)
+        own_bias = None
+        if bias is not None and self.axis == "rows":
+            own_bias, bias = nn.Parameter(bias[self.span.start : self.span.stop].clone(), bias.requires_grad), None
+        self.local = Linear(shard(w, self.axis, rank, count, multiple_of), own_bias, device)
+        self.register_parameter("bias", bias_parameter(bias, self.local.weight.device))  # added after the sum
+
+
+class ColumnParallelLinear(_ParallelLinear):
+    """Takes all of x, and gives this process's features of the result, or all of them if `gather` is set."""
+
+    axis = "rows"
+
+    def __init__(self, *args: Any, gather: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.gather = gather
 
     def forward(self, x: Tensor) -> Tensor:
@@ -96,18 +102,7 @@ class ColumnParallelLinear(_ParallelLinear):
 class RowParallelLinear(_ParallelLinear):
     """Takes this process's features of x, and gives all of the result."""
 
-    def __init__(
-        self,
-        w: QuantizedTensor,
-        bias: Tensor | None = None,
-        device: Device = None,
-        *,
-        group: Group = None,
-        multiple_of: int = 1,
-    ) -> None:
-        super().__init__(w, "cols", bias, group, multiple_of)
-        self.local = Linear(shard(w, "cols", self.rank, len(self.spans), multiple_of), None, device)
-        self.register_parameter("bias", bias_parameter(bias, self.local.weight.device))
+    axis = "cols"
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[-1] != len(self.span):
