@@ -53,6 +53,9 @@ def test_the_demo_says_when_it_has_no_gpu(capsys):
         (["bench", "--types", "Q4_K", "--shapes", "64x100"], "multiple of 256"),
         (["bench", "--csv", "none/a.csv"], "does not exist"),
         (["bench", "--experts", "8", "128"], "the total, then"),
+        (["sweep", "--context", "1000"], "too small for --pp"),
+        (["sweep", "--tg", "2", "--steps", "4"], "more than the 2 tokens"),
+        (["sweep", "none.gguf"], "none.gguf: No such file"),
         (["tune", "--merge", "none.json"], "cannot be read"),
     ],
 )

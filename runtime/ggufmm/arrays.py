@@ -65,6 +65,15 @@ def is_from_torch(value: object) -> bool:
     return type(value).__module__ == "torch"
 
 
+def unwrapped(value: Array) -> Array:
+    """A torch tensor's memory as an array. Anything else stays as it is."""
+    if not is_torch(value):
+        return value
+    from ggufmm.torch.arrays import to_array
+
+    return to_array(value)
+
+
 @functools.cache
 def _library_of_class(cls: type) -> Library | None:
     for ancestor in cls.__mro__:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ggufmm.arrays import Array, Library, cupy_library, is_from_torch, is_torch, library_of, torch_library
+from ggufmm.arrays import Array, Library, cupy_library, is_from_torch, library_of, torch_library, unwrapped
 from ggufmm.errors import InputError
 from ggufmm.prepared import Prepared
 from ggufmm.weight_types import TypeLike, WeightType, find_type
@@ -107,11 +107,7 @@ def from_bytes(
     """
     weight_type, extents = find_type(type), tuple(map(operator.index, shape))
     weight_type.check_shape(extents)
-    array = np.asarray(memoryview(raw)) if isinstance(raw, bytes | bytearray | memoryview) else raw
-    if is_torch(array):
-        from ggufmm.torch.arrays import to_array
-
-        array = to_array(array)
+    array = np.asarray(memoryview(raw)) if isinstance(raw, bytes | bytearray | memoryview) else unwrapped(raw)
     library = library_of(array)
     if array.dtype != np.uint8:
         raise InputError(f"raw must hold uint8, not {array.dtype}: if those are GGUF bytes, pass raw.view('uint8')")

@@ -1,6 +1,7 @@
 """`ggufmm.hf.load` on small random models."""
 
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -104,6 +105,11 @@ def test_generating_copying_and_compiling(tmp_path):
     torch.compiler.reset()
     model.compile(fullgraph=True, backend="aot_eager")
     _assert_matches(model, dense)
+
+
+def test_a_pickled_model_still_joins_and_reorders(tmp_path):
+    model, dense = _load(tmp_path, types={None: "IQ4_KS_R4", "attn_q": "IQ5_KS_R4"})
+    _assert_matches(pickle.loads(pickle.dumps(model)), dense)
 
 
 def test_pefts_lora_gets_the_gradients_of_a_dense_model(tmp_path):

@@ -80,7 +80,7 @@ private:
             source = {share.strip(strip, strip_head_bytes + unit * Unit<Type>::bytes)};
             packed = OwnedScales<Type>::load(source, lane);
             // These tiles take so many registers that the compiler puts off their loads.
-            if (Type::Tile::is_verbatim && 128 * lane < Unit<Type>::bytes) prefetch_to_l2(source.address + 128 * lane);
+            if (Type::Tile::is_verbatim && 128 * lane < Unit<Type>::bytes) prefetch_to_l2(source + 128 * lane);
         };
         const auto fetch_tile = [&](int slice) { tiles[slice] = Type::load_tiles(source, slice, lane); };
         fetch_scales();

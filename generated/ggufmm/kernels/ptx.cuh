@@ -164,6 +164,7 @@ DEVICE T read(Streamed from) {
 }
 
 DEVICE void prefetch_to_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" :: "l"(from)); }
+DEVICE void prefetch_to_l2(Streamed from) { prefetch_to_l2(from.address); }
 
 // To global memory. An `if` would become a branch, and keep the stores of an epilogue from overlapping.
 template <class T>

@@ -1,7 +1,6 @@
 """Time ggufmm beside dense cuBLAS and llama.cpp, and write a CSV file and a plot."""
 
 import argparse
-import importlib.util
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -30,8 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--kernel", choices=FAMILIES, help="a family to run in place of the default")
     add("--interrupted", action="store_true", help="follow each of our matmuls with an elementwise kernel, timed too")
     add("--ggml-lib", type=Path, metavar="PATH", help="a shared library of llama.cpp's or ik_llama.cpp's CUDA back end")
-    add("--csv", type=Path, default="bench.csv", metavar="PATH", help="default: %(default)s")
-    add("--plot", type=Path, default="bench.png", metavar="PATH", help="default: %(default)s")
+    options.add_outputs(parser, "bench")
     options.add_arch(parser)
 
 
@@ -67,11 +65,7 @@ def run(arguments: argparse.Namespace) -> None:
     weights = options.weights(arguments)
     if arguments.experts and arguments.experts[1] > arguments.experts[0]:
         raise InputError("--experts takes the total, then how many of those a token uses, such as 128 8")
-    for path in (arguments.csv, arguments.plot):
-        if not path.parent.is_dir():
-            raise InputError(f"{path} cannot be written: the folder {path.parent} does not exist")
-    if not importlib.util.find_spec("matplotlib"):
-        raise InputError("the plot needs matplotlib: install ggufmm with its bench extra")
+    options.check_outputs(arguments)
     library, peer = cupy_library(), None
     gpu = library.gpu(library.current_device())
     if arguments.ggml_lib:

@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ggufmm.cli import bench, demo, inspect, quantize, tune
+from ggufmm.cli import bench, demo, inspect, quantize, sweep, tune
 from ggufmm.cli.text import printable
 from ggufmm.cuda.arch import use_arch
 from ggufmm.errors import Error
@@ -13,7 +13,7 @@ from ggufmm.errors import Error
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="ggufmm", description="Multiply by GGUF's quantized weights on NVIDIA GPUs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (demo, inspect, bench, tune, quantize):
+    for module in (demo, inspect, bench, tune, quantize, sweep):
         command = commands.add_parser(
             module.__name__.rpartition(".")[2], help=module.__doc__, description=module.__doc__
         )

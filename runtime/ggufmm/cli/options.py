@@ -1,11 +1,14 @@
 """Options that several commands share."""
 
 import argparse
+import importlib.util
 import re
 from itertools import product
+from pathlib import Path
 
 from ggufmm.bench.report import LAYER
 from ggufmm.dtypes import DTYPES
+from ggufmm.errors import InputError
 from ggufmm.weight_types import TYPES, WeightType, find_type
 
 Weight = tuple[WeightType, tuple[int, int]]
@@ -44,6 +47,20 @@ def weights(arguments: argparse.Namespace) -> list[Weight]:
     for weight_type, extents in pairs:
         weight_type.check_shape(extents)
     return pairs
+
+
+def add_outputs(parser: argparse.ArgumentParser, stem: str) -> None:
+    parser.add_argument("--csv", type=Path, default=f"{stem}.csv", metavar="PATH", help="default: %(default)s")
+    parser.add_argument("--plot", type=Path, default=f"{stem}.png", metavar="PATH", help="default: %(default)s")
+
+
+def check_outputs(arguments: argparse.Namespace) -> None:
+    """Before anything is measured."""
+    for path in (arguments.csv, arguments.plot):
+        if not path.parent.is_dir():
+            raise InputError(f"{path} cannot be written: the folder {path.parent} does not exist")
+    if not importlib.util.find_spec("matplotlib"):
+        raise InputError("the plot needs matplotlib: install ggufmm with its bench extra")
 
 
 def add_arch(parser: argparse.ArgumentParser) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ggufmm.tensor import QuantizedTensor, from_bytes
+from ggufmm.torch.mixins import mix_in
 
 
 def pairs_apart(tensor: Any, head_dim: int) -> Any:
@@ -15,6 +16,14 @@ def pairs_apart(tensor: Any, head_dim: int) -> Any:
     return tensor.reshape(-1, head_dim // 2, 2, *tensor.shape[1:]).swapaxes(1, 2).reshape(tensor.shape)
 
 
-def reorder_result(head_dim: int, layer: nn.Module, args: Any, y: Tensor) -> Tensor:
-    """A forward hook for weights in packs, whose rows share bytes."""
-    return y.unflatten(-1, (-1, head_dim // 2, 2)).transpose(-1, -2).flatten(-3)
+class _PairsApart(nn.Module):
+    head_dim: int
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).unflatten(-1, (-1, self.head_dim // 2, 2)).transpose(-1, -2).flatten(-3)
+
+
+def reorder_result(layer: nn.Module, head_dim: int) -> None:
+    """For weights in packs, whose rows share bytes."""
+    layer.head_dim = head_dim
+    mix_in(layer, _PairsApart)

@@ -1,17 +1,20 @@
 """`load`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from tqdm.auto import tqdm
-from transformers import AutoModelForCausalLM, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 import ggufmm
-from ggufmm.errors import FileError, GpuError
-from ggufmm.hf.config import config_of
+from ggufmm.errors import FileError
+from ggufmm.files.model import Model
+from ggufmm.hf.config import architecture_of, config_of
 from ggufmm.hf.tensors import Tensors, bytes_in
 from ggufmm.hf.tokenizer import tokenizer_of
-from ggufmm.hf.weights import Filler
+from ggufmm.hf.weights import build_model
 from ggufmm.torch.arrays import numpy_dtype, torch_dtype
 
 
@@ -27,18 +30,28 @@ def load(
 
     `dtype` is that of the activations: by default bfloat16 on a GPU, and float32 on the CPU.
     """
-    device, file = torch.device(device), ggufmm.open(path)
+    file = ggufmm.open(path)
+    with _naming(path):
+        architecture_of(file)
+        tokenizer = tokenizer_of(file.metadata) if tokenizer is None else tokenizer
+    return load_model(file, torch.device(device), dtype, progress), tokenizer
+
+
+def load_model(file: Model, device: torch.device, dtype: torch.dtype | str | None, progress: bool) -> PreTrainedModel:
     dtype = torch_dtype(dtype or ("float32" if device.type == "cpu" else "bfloat16"))
     numpy_dtype(dtype)
-    try:
+    with _naming(file.paths[0]):
         config = config_of(file)
-        if device.type == "cuda" and not torch.cuda.is_available():
-            raise GpuError("torch finds no GPU: check that it is a CUDA build, or pass device='cpu' for the reference")
-        tokenizer = tokenizer_of(file.metadata) if tokenizer is None else tokenizer
-        with torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(config, dtype=dtype)
         with tqdm(desc="Loading", total=bytes_in(file, file), unit="B", unit_scale=True, disable=not progress) as bar:
-            Filler(model, Tensors(file, config.num_hidden_layers, bar), device, dtype).fill()
+            tensors = Tensors(file, config.num_hidden_layers, bar)
+            model = build_model(config, tensors, device, dtype)
+        tensors.check_all_read()
+    return model
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
     except FileError as error:
         raise FileError(f"{path}: {str(error).removeprefix(f'{path}: ')}") from None
-    return model.eval(), tokenizer

@@ -1,16 +1,14 @@
-"""Fills a model that was built on the meta device, one tensor at a time."""
+"""Builds a model on the meta device, and fills it one tensor at a time."""
 
-import functools
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 
 import ggufmm
 from ggufmm.hf import llama_rows
-from ggufmm.hf.tensors import Tensors
 from ggufmm.tensor import QuantizedTensor
 from ggufmm.torch import Embedding, Experts, Linear, joint
 from ggufmm.torch.arrays import to_tensor
@@ -18,8 +16,28 @@ from ggufmm.torch.arrays import to_tensor
 _SAME_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
-class Filler:
-    def __init__(self, model: PreTrainedModel, tensors: Tensors, device: torch.device, dtype: torch.dtype) -> None:
+class Source(Protocol):
+    """Host tensors for a model's modules, as `hf.tensors` finds them in a file."""
+
+    architecture: str
+
+    def take(self, name: str, shape: tuple[int, ...]) -> Any: ...
+    def weight(self, module: str, shape: tuple[int, ...]) -> Any: ...
+    def bias(self, module: str, size: int) -> Any: ...
+
+
+def build_model(config: PreTrainedConfig, tensors: Source, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
+    """In eval mode."""
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ggufmm.GpuError("torch finds no GPU: check that the driver works, and that torch is a CUDA build")
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config, dtype=dtype)
+    _Filler(model, tensors, device, dtype).fill()
+    return model.eval()
+
+
+class _Filler:
+    def __init__(self, model: PreTrainedModel, tensors: Source, device: torch.device, dtype: torch.dtype) -> None:
         self._model, self._tensors, self._device, self._dtype = model, tensors, device, dtype
 
     def fill(self) -> None:
@@ -38,7 +56,6 @@ class Filler:
                 self._fill_experts(name, module)
             else:
                 module.weight = self._parameter(self._tensors.weight(name, tuple(module.weight.shape)))
-        self._tensors.check_all_read()
 
     def _dense(self, tensor: Any) -> Tensor:
         """Cast on the host. Only a router or a norm can come here quantized, and those are small."""
@@ -99,8 +116,7 @@ class Filler:
             elif child not in joined:
                 setattr(parent, child, Linear(w, bias, self._device))
             if needs_reordering:
-                hook = functools.partial(llama_rows.reorder_result, self._model.config.head_dim)
-                getattr(parent, child).register_forward_hook(hook)
+                llama_rows.reorder_result(getattr(parent, child), self._model.config.head_dim)
 
     def _fill_experts(self, name: str, dense: nn.Module) -> None:
         count, cols, hidden = dense.down_proj.shape

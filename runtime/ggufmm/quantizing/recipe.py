@@ -48,22 +48,25 @@ def choose(info: TensorInfo, wanted: WeightType) -> Choice:
     is_matrix = info.name.endswith(".weight") and math.prod(info.shape[:-1]) > 1 and info.shape[-1] > 0
     if not is_matrix or info.type_name not in SOURCE_TYPES or _LEFT_ALONE.search(info.name):
         return Choice(info, None)
-    chosen, obstacle = _nearest_possible(info, wanted)
+    chosen, obstacle = nearest_possible(wanted, *info.shape[-2:])
+    if chosen and chosen.pack_rows > 1 and info.name.endswith("token_embd.weight"):
+        chosen, obstacle = _plain(chosen), "ik_llama.cpp cannot look up one row of an interleaved type"
     return Choice(info, None if chosen and chosen.name == info.type_name else chosen, obstacle)
 
 
-def _nearest_possible(info: TensorInfo, wanted: WeightType) -> tuple[WeightType | None, str | None]:
-    rows, cols = info.shape[-2:]
+def nearest_possible(wanted: WeightType, rows: int, cols: int) -> tuple[WeightType | None, str | None]:
+    """The type that a matrix gets, if any, and why it is not the wanted one."""
     if cols % _LEAST_BLOCK:
         return None, f"{cols} columns are not a multiple of {_LEAST_BLOCK}"
     if cols % wanted.block_size:
         return _with_small_blocks(wanted), f"{cols} columns are not a multiple of {wanted.block_size}"
-    plain = TYPES[wanted.name.removesuffix("_R4")]
     if rows % wanted.pack_rows:
-        return plain, f"{rows} rows are not a multiple of {wanted.pack_rows}"
-    if wanted is not plain and info.name.endswith("token_embd.weight"):
-        return plain, "ik_llama.cpp cannot look up one row of an interleaved type"
+        return _plain(wanted), f"{rows} rows are not a multiple of {wanted.pack_rows}"
     return wanted, None
+
+
+def _plain(interleaved: WeightType) -> WeightType:
+    return TYPES[interleaved.name.removesuffix("_R4")]
 
 
 def _with_small_blocks(wanted: WeightType) -> WeightType:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ggufmm.arrays import Array, Library, contiguous_copy, cupy_library, library_of, row_stride
+from ggufmm.arrays import Array, Library, contiguous_copy, cupy_library, library_of, row_stride, unwrapped
 from ggufmm.dtypes import F32, find_dtype
 from ggufmm.errors import InputError
 from ggufmm.quantizing import kernels
@@ -30,16 +30,22 @@ def quantize(values: Array, type: TypeLike, importance: Array | None = None) -> 
     """`values`, [rows, cols] or [experts, rows, cols], in a GGUF type, on the device where they are.
 
     `importance` weighs each column's squared error. It is [cols], or [experts, cols] for a stack.
-    NumPy arrays visit the current GPU. The call waits for the current stream, since it checks every value.
+    Host arrays visit the current GPU. The call waits for the current stream, since it checks every value.
     """
+    return quantize_named("values", values, type, importance)
+
+
+def quantize_named(name: str, values: Array, type: TypeLike, importance: Array | None = None) -> QuantizedTensor:
+    """As `quantize`, with the name that errors give the values."""
+    values, importance = unwrapped(values), unwrapped(importance)
     weight_type, library = find_target(type), library_of(values)
     shape = tuple(values.shape)
-    find_dtype(values.dtype, "values")
+    find_dtype(values.dtype, name)
     if len(shape) < 2:
-        raise InputError(f"values must be [rows, cols] or [experts, rows, cols], but their shape is {shape}")
+        raise InputError(f"{name} must be [rows, cols] or [experts, rows, cols], but their shape is {shape}")
     weight_type.check_shape(shape)
     column_weights = None if importance is None else _checked_importance(importance, shape)
-    name_element = functools.partial(element_name, "values", shape)
+    name_element = functools.partial(element_name, name, shape)
     if library is None:
         library = cupy_library()
         raw = encode(library, library.upload(np.ascontiguousarray(values)), weight_type, name_element, column_weights)

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ggufmm.sharding import join_rows
 from ggufmm.tensor import QuantizedTensor
+from ggufmm.torch.mixins import mix_in
 from ggufmm.torch.module import Device, QuantizedModule
 
 
@@ -55,12 +56,14 @@ class Projection(nn.Linear):
         return entry[1][self.index]
 
 
-def _begin(parent: nn.Module, args: Any) -> None:
-    parent.joint.recent.is_kept = True
-
-
-def _end(parent: nn.Module, args: Any, result: Any) -> None:
-    parent.joint.recent.is_kept, parent.joint.recent.entry = False, None
+class _Parent(nn.Module):
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        recent = self.joint.recent
+        recent.is_kept = True
+        try:
+            return super().forward(*args, **kwargs)
+        finally:
+            recent.is_kept, recent.entry = False, None
 
 
 def can_join(first: tuple[QuantizedTensor, Tensor | None], second: tuple[QuantizedTensor, Tensor | None]) -> bool:
@@ -74,5 +77,4 @@ def join(parent: nn.Module, layers: Mapping[str, tuple[QuantizedTensor, Tensor |
     parent.joint = Joint(list(matrices), None if biases[0] is None else torch.cat(biases), device)
     for index, name in enumerate(layers):
         setattr(parent, name, Projection(parent.joint, index, matrices[0].shape[1]))
-    parent.register_forward_pre_hook(_begin)
-    parent.register_forward_hook(_end, always_call=True)
+    mix_in(parent, _Parent)
