@@ -34,14 +34,12 @@ def _loaded(tmp_path, architecture, device, dtype, types="Q4_0"):
 
 
 @pytest.mark.parametrize(("start", "tokens"), [(0, 1), (126, 4), (127, 1), (128, 1), (0, 256), (100, 300), (511, 1)])
-def test_the_mask_has_the_blocks_that_torch_finds(start, tokens):
-    mask = causal_mask(torch.tensor(start, dtype=torch.int32), tokens, 512)
-    expected = create_block_mask(mask.mask_mod, None, None, tokens, 512, "cpu")
+@pytest.mark.parametrize("group", [1, 3])
+def test_the_mask_has_the_blocks_that_torch_finds(start, tokens, group):
+    mask, rows = causal_mask(torch.tensor(start, dtype=torch.int32), tokens, group, 512), tokens * group // 128
+    expected = create_block_mask(mask.mask_mod, None, None, tokens * group, 512, "cpu")
     assert torch.equal(mask.to_dense(), expected.to_dense())
-    if mask.full_kv_num_blocks is not None:
-        assert torch.equal(
-            mask.full_kv_num_blocks[..., : tokens // 128], expected.full_kv_num_blocks[..., : tokens // 128]
-        )
+    assert not rows or torch.equal(mask.full_kv_num_blocks[..., :rows], expected.full_kv_num_blocks[..., :rows])
 
 
 def test_steps_give_the_logits_of_one_pass_and_layers_share_a_compilation(tmp_path, monkeypatch):

@@ -127,7 +127,7 @@ def test_weighted_sum(device, family, dtype, tokens):
     check(device, activations((tokens, 3, 288), dtype), w, ids, family, activations((5, 37), dtype) / 100, weights)
 
 
-@pytest.mark.parametrize(("scale", "weight"), [(1e9, 1e-7), (1e-9, 1e11)])
+@pytest.mark.parametrize(("scale", "weight"), [(1e9, 1e-7), (1e-9, 1e11), (1e36, 1e-34), (1e-33, 1e35)])
 def test_terms_outside_float16s_range(device, scale, weight):
     w = ggufmm.from_bytes(random_weights("Q4_0", (5, 37, 288)).to_bytes(), "Q4_0", (5, 37, 288), scale)
     ids, weights = random_ids(3, 5, 3), np.full((3, 3), weight, np.float32)

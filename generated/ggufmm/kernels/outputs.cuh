@@ -32,24 +32,26 @@ DEVICE float gelu(float x) { return 0.5f * x * erfcf(-0.70710678f * x); }
 DEVICE float gelu_tanh(float x) { return x * sigmoid(x * fmaf(x * x, 0.07135482f, 1.59576912f)); }
 
 // Two 12-bit integers under a float32's exponent, for results that a later kernel adds up. They are as
-// small as float16 and about as precise, but cannot overflow or underflow.
+// small as float16 and about as precise, but have the range of float32.
 struct SharedExponent {
     using Stored = u32;
     static constexpr bool divisible = false;
 
+    // Adding a shrunken value to the base rounds it to an integer in the low 12 bits, with no conversion.
     static DEVICE u32 join(float first, float second) {
-        const u32 exponent = max(max(magnitude_bits(first), magnitude_bits(second)), least) >> 23;
-        const float inverse = __uint_as_float((254 + 10 - exponent) << 23);
-        const auto digits = [&](float value) { return u32(min(__float2int_rn(value * inverse), 2047)); };
-        return digits(first) << 20 | (digits(second) & 0xfff) << 8 | exponent;
+        const float bound = fmaf(fabsf(first), margin, fabsf(second) * margin);  // a maximum would drop a NaN
+        const u32 exponent = __float_as_uint(bound) & 0x7f800000;
+        const auto digits = [&](float value) { return __float_as_uint(fmaf(value, 1 / shrink, base(exponent))); };
+        return digits(first) << 20 | (digits(second) & 0xfff) << 8 | exponent >> 23;
     }
 
     static DEVICE float2 part(u32 both) {
-        const u32 exponent = both & 0xff;
-        const float step = __uint_as_float(exponent == 0xff ? nan_bits : (max(exponent, 11u) - 10) << 23);
-        return {(int(both) >> 20) * step, (int(both << 12) >> 20) * step};
+        const u32 exponent = (both & 0xff) << 23;
+        const auto value = [&](u32 digits) { return (__uint_as_float(exponent | digits) - base(exponent)) * shrink; };
+        return {value(both >> 20), value(both >> 8 & 0xfff)};
     }
 
 private:
-    static constexpr u32 least = 11 << 23;  // keeps a step a normal float
+    static constexpr float shrink = 0x1p13f, margin = 1 + 0x1p-10f;  // with which no value rounds up to 2048
+    static DEVICE float base(u32 exponent) { return __uint_as_float(exponent | 2048); }
 };

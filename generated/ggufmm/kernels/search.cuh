@@ -6,7 +6,7 @@
 #pragma once
 #include "alphabets.cuh"
 
-// value = scale * (q + shift) - min
+// value = scale * (q + shift) - min. Give all three: NVRTC 13.0 can leave omitted members of a temporary unset.
 struct Fit {
     float scale, min, shift;
 };
@@ -64,7 +64,8 @@ struct Search {
 #pragma unroll 1
         for (int turn = -1; turn < trials + polishes; ++turn) {
             // It starts from zero, which suits a group that is tiny beside the least scale.
-            const Fit start = turn < 0 ? Fit{scales.nearest(0)} : turn < trials ? trial(turn, low, high) : best.fit;
+            const Fit zero = {scales.nearest(0), 0, 0};
+            const Fit start = turn < 0 ? zero : turn < trials ? trial(turn, low, high) : best.fit;
             const Scored found = improve(start);
             if (found.error < best.error) best = found;
         }
@@ -105,11 +106,11 @@ private:
             constexpr float middle = 0.5f * Alphabet::highest;
             const float below = reach(near, middle), above = reach(other, middle), floor = fminf(low, 0);
             const float wanted = (high - floor) / (below + above), scale = nonzero_scale(wanted);
-            return {scale, mins.nearest(scale * middle - (floor + wanted * below))};
+            return {scale, mins.nearest(scale * middle - (floor + wanted * below)), 0};
         } else {
             // The value of greatest magnitude goes to either end of the alphabet, by the sign of the scale.
             const float peak = high > -low ? high : low, shift = other / signs * Shifts::stride;
-            if (signs == 1) return {nonzero_scale(fabsf(peak) / reach(near, Alphabet::highest))};
+            if (signs == 1) return {nonzero_scale(fabsf(peak) / reach(near, Alphabet::highest)), 0, 0};
             const float end = (other % signs ? Alphabet::highest : Alphabet::lowest) + shift;
             return {nonzero_scale(peak / copysignf(reach(near, fabsf(end)), end)), 0, shift};
         }

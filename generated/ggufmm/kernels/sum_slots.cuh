@@ -27,9 +27,10 @@ struct SumSlots {
         if (row >= p.w.rows) return;
 
         float2 sums[pairs] = {};
-#pragma unroll 4
+#pragma unroll 8
         for (u32 slot = token * args.used; slot < (token + 1) * args.used; ++slot) {
-            const auto terms = ((const Vector<typename Terms::Stored>*)(p.y + slot * p.y_stride))[vector];
+            // Streamed, so that reading the older terms does not push the newer ones out of the L2 cache.
+            const auto terms = read<Vector<typename Terms::Stored>>(Streamed{p.y + slot * p.y_stride + 16 * vector});
             const float given = element_of<Dtype>(args.weights, args.weights_are_f32, slot);
             const float weight = expert_of(p, slot) == padding ? 0 : given;
 #pragma unroll

@@ -26,28 +26,31 @@ def _attend(
 ) -> tuple[Tensor, None]:
     module.keys.index_copy_(2, step.positions, key)
     module.values.index_copy_(2, step.positions, value)
-    result = flex_attention(query, module.keys, module.values, block_mask=step.mask, scale=scaling, enable_gqa=True)
-    return result.transpose(1, 2), None
+    # The heads that share keys pass for consecutive queries. Flex attention groups them well only in powers of two.
+    rows = query.unflatten(1, (key.shape[1], -1)).transpose(2, 3).flatten(2, 3)
+    result = flex_attention(rows, module.keys, module.values, block_mask=step.mask, scale=scaling)
+    return result.unflatten(2, (query.shape[2], -1)).transpose(1, 2), None
 
 
 AttentionInterface.register("ggufmm_sweep", _attend)
 
 
-def causal_mask(start: Tensor, tokens: int, capacity: int) -> BlockMask:
-    """For `tokens` queries from position `start` on. It takes a few small kernels, and no synchronization."""
-    firsts = torch.arange(0, tokens, _BLOCK, dtype=torch.int32, device=start.device)[None, None]
+def causal_mask(start: Tensor, tokens: int, group: int, capacity: int) -> BlockMask:
+    """For `group` queries at each position from `start` on. It takes a few small kernels, and no synchronization."""
+    queries = tokens * group
+    firsts = torch.arange(0, queries, _BLOCK, dtype=torch.int32, device=start.device)[None, None]
     blocks = torch.arange(capacity // _BLOCK, dtype=torch.int32, device=start.device).repeat(*firsts.shape, 1)
-    touched = (start + (firsts + _BLOCK - 1).clamp(max=tokens - 1)) // _BLOCK + 1
-    if tokens < _BLOCK:  # the decoding kernel spreads blocks evenly over the SMs only if none is marked as whole
+    touched = (start + (firsts + _BLOCK - 1).clamp(max=queries - 1) // group) // _BLOCK + 1
+    if queries < _BLOCK:  # the decoding kernel spreads blocks evenly over the SMs only if none is marked as whole
         counts_and_blocks = (touched, blocks, None, None)
     else:
-        whole = (start + firsts + 1) // _BLOCK
+        whole = (start + firsts // group + 1) // _BLOCK
         counts_and_blocks = (touched - whole, (blocks + whole[..., None]) % blocks.shape[-1], whole, blocks)
     return BlockMask.from_kv_blocks(
         *counts_and_blocks,
         _BLOCK,
-        mask_mod=lambda batch, head, query, key: key <= start + query,
-        seq_lengths=(tokens, capacity),
+        mask_mod=lambda batch, head, query, key: key <= start + query // group,
+        seq_lengths=(queries, capacity),
         compute_q_blocks=False,
     )
 
@@ -70,9 +73,9 @@ class Stepper:
     @torch.no_grad()
     def __call__(self, ids: Tensor, logits: int) -> Tensor:
         """Appends `ids` [1, tokens], and gives the logits of the last few."""
-        tokens = ids.shape[1]
+        tokens, group = ids.shape[1], self.model.model.layers[0].self_attn.num_key_value_groups
         positions = self.start + torch.arange(tokens, device=ids.device)
-        step = _Step(positions, causal_mask(self.start, tokens, self._capacity))
+        step = _Step(positions, causal_mask(self.start, tokens, group, self._capacity))
         # Each batch size and each mix of weight types compiles once.
         with torch._dynamo.config.patch(recompile_limit=4096, accumulated_recompile_limit=4096):
             result = self.model(ids, position_ids=positions[None], use_cache=False, logits_to_keep=logits, step=step)
