@@ -1,15 +1,11 @@
 """Has llama.cpp score SmolLM2-135M-Instruct as ggufmm quantizes it, and as it quantizes it itself to the same types.
 
-It needs llama-quantize and llama-perplexity on the PATH, and the packages gguf, huggingface_hub and safetensors.
+It needs llama-quantize and llama-perplexity on the PATH, and ggufmm's hf extra.
 It fails if our perplexity is more than 1% above llama.cpp's.
 """
 
-# Its packages are not the project's.
-# mypy: disable-error-code="import-not-found"
-
 import argparse
 import importlib
-import json
 import re
 import subprocess
 import sys
@@ -17,51 +13,13 @@ import tempfile
 from pathlib import Path
 from pydoc_data.topics import topics
 
-import gguf
-import numpy as np
-from huggingface_hub import snapshot_download
-from safetensors.numpy import load_file
-
 import ggufmm
 from ggufmm import arrays
 from ggufmm.quantizing import recipe
 from ggufmm.quantizing.models import write_quantized
 from ggufmm.quantizing.tensors import TARGETS, find_target
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAINLINE = [target.name for target in TARGETS if target.lineage != "ik"]
-
-
-def convert(path: Path) -> None:
-    """Write the model as an F16 GGUF file, with its tokenizer."""
-    folder = Path(snapshot_download(MODEL, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"]))
-    config, tokenizer = (json.loads((folder / f"{name}.json").read_text()) for name in ("config", "tokenizer"))
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
-    writer.add_token_list(sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get))
-    writer.add_token_merges(tokenizer["model"]["merges"])
-    writer.add_bos_token_id(config["bos_token_id"])
-    writer.add_eos_token_id(config["eos_token_id"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    head_size = config["hidden_size"] // config["num_attention_heads"]
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates adjacent rows, not the halves of a head
-            tensor = tensor.reshape(-1, 2, head_size // 2, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        dtype = np.float32 if tensor.ndim == 1 else np.float16
-        writer.add_tensor(names.get_name(name, (".weight",)) or name, tensor.astype(dtype))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def call(*command: object) -> str:
@@ -113,7 +71,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         source, ours, theirs, text = (Path(folder, name) for name in ("f16.gguf", "ours.gguf", "theirs.gguf", "text"))
         text.write_text(arguments.text.read_text() if arguments.text else "\n".join(topics.values()))
-        convert(source)
+        importlib.import_module("tests.integrations.llm_files").write_smollm(source)
         print(
             f"F16: {perplexity(source, text, arguments):.3f}\n{'type':<8}{'ggufmm':>10}{'llama.cpp':>11}{'change':>9}"
         )

@@ -35,7 +35,8 @@ def run(request, llm):
 
 
 def test_every_example_has_a_test():
-    assert list(EXAMPLES) == ["transformers", "diffusers", "Torch tensors", "Layers", "Several GPUs"]
+    titles = ["transformers", "diffusers", "Torch tensors", "Layers", "Quantizing a model", "Several GPUs"]
+    assert list(EXAMPLES) == titles
     assert PAGE.count("```python") == len(EXAMPLES)
 
 
@@ -62,6 +63,11 @@ def test_torch_tensors(run):
 
 def test_layers(run):
     assert all(parameter.grad.norm() > 0 for parameter in run("Layers")["lora"].parameters())
+
+
+def test_quantizing_a_model(kernels):
+    exec(EXAMPLES["Quantizing a model"].replace('"cuda"', repr(kernels)), names := {})
+    assert [kind.name for kind in names["report"].types.values()] == ["IQ4_KS_R4", "IQ4_KS"]
 
 
 def test_several_gpus(llm):

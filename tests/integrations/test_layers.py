@@ -7,12 +7,14 @@ import json
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 import ggufmm
 from ggufmm.torch import Embedding, Experts, Linear
 from ggufmm.torch.arrays import LIBRARY
 from tests.integrations.support import assert_near, dense, dense_experts, put, randn, unit_weights
+from tests.support import GOLDEN
 
 W = unit_weights((24, 256))
 IDS = [[0, 3], [3, 3], [2, 1]]
@@ -104,6 +106,20 @@ def test_a_state_dict_holds_gguf_bytes_and_round_trips(place, assign):
     assert json.loads(bytes(state["head._extra_state"].tolist()))["format"] == 1
     other.load_state_dict(state, assign=assign)
     assert torch.equal(other.to(place)(ids), net(ids))
+
+
+def _small_layers(seed):
+    gate, up, down = (unit_weights((2, 32, 32), seed=seed + i) for i in range(3))
+    head = Linear(unit_weights((4, 256), "IQ4_KS_R4", seed), randn(4, seed=seed))
+    return nn.ModuleDict({"head": head, "experts": Experts(gate, up, down)})
+
+
+def test_a_state_dict_of_format_1_loads():
+    saved, layers = load_file(GOLDEN / "state-dict-format-1.safetensors"), _small_layers(seed=9)
+    x, of_head, of_experts = (saved.pop(name) for name in ("x", "of_head", "of_experts"))
+    layers.load_state_dict(saved)
+    assert_near(layers.head(x), of_head, 1e-6)
+    assert_near(layers.experts(x[:, :32], torch.tensor([[1, 0]]), x[:, :2]), of_experts, 1e-6)
 
 
 def test_a_state_dict_brings_its_type():

@@ -48,9 +48,8 @@ def test_each_matrix_of_a_ragged_stack_is_as_it_would_be_alone(quantize, name):
     np.testing.assert_array_equal(w.to_bytes(), np.concatenate([quantize(one, name).to_bytes() for one in values]))
 
 
-@every_target
-def test_awkward_values(quantize, name):
-    found, values = ggufmm.TYPES[name], activations((8, 512))
+def _awkward_values(found):
+    values = activations((8, 512))
     values[0] = 0
     values[1] = 0.37
     values[2] = -0.37
@@ -59,6 +58,20 @@ def test_awkward_values(quantize, name):
     values[5] *= 0.999 * found.largest / float(np.abs(values[5]).max())
     values[6, 0] = 1e4
     values[7] = np.abs(values[7])
+    return values
+
+
+@pytest.mark.gpu
+@every_target
+def test_the_gpu_finds_the_emulators_values(gpu, emulator, name):
+    for values in (_awkward_values(ggufmm.TYPES[name]), UPSTREAM["values"].astype(np.float32)):
+        found = (ggufmm.quantize(device.put(values), name).to("cpu") for device in (gpu, emulator))
+        np.testing.assert_array_equal(*map(ggufmm.dequantize, found))
+
+
+@every_target
+def test_awkward_values(quantize, name):
+    values = _awkward_values(ggufmm.TYPES[name])
     decoded = ggufmm.dequantize(quantize(values, name)).astype(np.float64)
     errors, norms = np.linalg.norm(decoded - values, axis=1), np.linalg.norm(values.astype(np.float64), axis=1)
     assert errors[0] == 0
