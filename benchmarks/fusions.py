@@ -1,6 +1,7 @@
 """Times each fusion beside the same work done in separate kernels, in float16, and prints a Markdown table."""
 
 from collections.abc import Callable
+from functools import partial
 
 import cupy
 
@@ -17,7 +18,7 @@ Call = Callable[[int], object]
 Forms = tuple[Call, Call]
 """Fused and unfused: each runs a link of a chain."""
 
-# Each unfused form gets one extra kernel, written for the purpose.
+# An unfused form gets one extra kernel, written for the purpose.
 _SWIGLU = cupy.ElementwiseKernel("T gate, T up", "T y", "float g = gate; y = g / (1 + __expf(-g)) * float(up)")
 _WEIGHTED_SUM = cupy.RawKernel(
     """#include <cuda_fp16.h>
@@ -56,7 +57,7 @@ def gating(copies: list[ggufmm.QuantizedTensor], tokens: int, links: int) -> For
     return lambda link: multiply(joined[link % len(joined)], link, y), unfused
 
 
-def summing(copies: list[ggufmm.QuantizedTensor], tokens: int, links: int) -> Forms:
+def summing(copies: list[ggufmm.QuantizedTensor], tokens: int, links: int, by_cupy: bool = False) -> Forms:
     _, rows, cols = copies[0].shape
     x = random_matrix(tokens * QWEN.used, cols, F16).reshape(tokens, QWEN.used, cols)
     ids, weights = routings(tokens, links), random_matrix(tokens, QWEN.used, F16)
@@ -64,7 +65,10 @@ def summing(copies: list[ggufmm.QuantizedTensor], tokens: int, links: int) -> Fo
 
     def unfused(link: int) -> None:
         ggufmm.matmul_id(x, copies[link % len(copies)], ids[link], out=terms)
-        _WEIGHTED_SUM((tokens,), (rows // 8,), (terms, weights, y, cupy.int32(QWEN.used)))
+        if by_cupy:
+            cupy.multiply(terms, weights[..., None], out=terms).sum(1, out=y)
+        else:
+            _WEIGHTED_SUM((tokens,), (rows // 8,), (terms, weights, y, cupy.int32(QWEN.used)))
 
     return lambda link: ggufmm.matmul_id(x, copies[link % len(copies)], ids[link], out=y, weights=weights), unfused
 
@@ -87,3 +91,4 @@ if __name__ == "__main__":
     print_row("gated, 14336x4096", gating, QuantizedCase(random_weights(TYPE, (14336, 4096))).copies)
     print_row("gated, experts of 768x2048", gating, experts(768, 2048))
     print_row("weighted sum, experts of 2048x768", summing, experts(2048, 768))
+    print_row("the same, against CuPy's multiply and sum", partial(summing, by_cupy=True), experts(2048, 768))

@@ -7,6 +7,7 @@ template <class Dtype>
 struct Plain {
     using Stored = typename Dtype::Pair;
     static constexpr bool divisible = true;  // into an element for each row
+    static constexpr float unit = 1;         // of what `part` gives
     static DEVICE Stored join(float first, float second) { return Dtype::pack(first, second); }
     static DEVICE float2 part(Stored both) { return Dtype::unpack(both); }
 
@@ -36,22 +37,22 @@ DEVICE float gelu_tanh(float x) { return x * sigmoid(x * fmaf(x * x, 0.07135482f
 struct SharedExponent {
     using Stored = u32;
     static constexpr bool divisible = false;
+    static constexpr float unit = 0x1.004p13f;  // a little over 2^13, so that no value rounds up to 2048
 
     // Adding a shrunken value to the base rounds it to an integer in the low 12 bits, with no conversion.
     static DEVICE u32 join(float first, float second) {
-        const float bound = fmaf(fabsf(first), margin, fabsf(second) * margin);  // a maximum would drop a NaN
-        const u32 exponent = __float_as_uint(bound) & 0x7f800000;
-        const auto digits = [&](float value) { return __float_as_uint(fmaf(value, 1 / shrink, base(exponent))); };
-        return digits(first) << 20 | (digits(second) & 0xfff) << 8 | exponent >> 23;
+        const float bound = fabsf(first) + fabsf(second);  // a maximum would drop a NaN
+        const u32 base = (__float_as_uint(bound) & 0x7f800000) | zero;
+        const auto digits = [&](float value) { return __float_as_uint(fmaf(value, 1 / unit, __uint_as_float(base))); };
+        return digits(first) << 20 | (digits(second) & 0xfff) << 8 | base >> 23;
     }
 
     static DEVICE float2 part(u32 both) {
         const u32 exponent = (both & 0xff) << 23;
-        const auto value = [&](u32 digits) { return (__uint_as_float(exponent | digits) - base(exponent)) * shrink; };
-        return {value(both >> 20), value(both >> 8 & 0xfff)};
+        const auto value = [&](u32 digits) { return __uint_as_float(exponent | digits); };
+        return {value(both >> 20) - value(zero), value(both >> 8 & 0xfff) - value(zero)};
     }
 
 private:
-    static constexpr float shrink = 0x1p13f, margin = 1 + 0x1p-10f;  // with which no value rounds up to 2048
-    static DEVICE float base(u32 exponent) { return __uint_as_float(exponent | 2048); }
+    static constexpr u32 zero = 2048;
 };

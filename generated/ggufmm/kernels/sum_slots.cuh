@@ -39,6 +39,8 @@ struct SumSlots {
                 sums[i] = {fmaf(weight, term.x, sums[i].x), fmaf(weight, term.y, sums[i].y)};
             }
         }
+#pragma unroll
+        for (float2& sum : sums) sum = {sum.x * Terms::unit, sum.y * Terms::unit};
         store((typename Dtype::Element*)(args.out + token * args.out_stride) + row, sums, p.w.rows - row);
     }
 

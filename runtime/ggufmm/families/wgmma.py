@@ -21,7 +21,8 @@ _BLOCKS |= {(1, 1, 2): 64, (1, 2, 2): 64, (2, 1, 2): 64}
 """Bands, teams and blocks per SM, with the most tokens for which they have the registers."""
 _EXPERT_WIDTHS = (
     (16, (128, 64, 16)),
-    (48, (128, 48, 32, 16)),
+    (32, (128, 48, 32, 16)),
+    (48, (128, 48, 32)),
     (128, (128, 96, 64, 32)),
     (math.inf, (160, 128, 64)),
 )
