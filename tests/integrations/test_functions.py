@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import ggufmm
 from ggufmm.torch import custom_ops, stored
-from ggufmm.torch.arrays import to_numpy
+from ggufmm.torch.arrays import LIBRARY, to_numpy
 from ggufmm.torch.gradients import ACTIVATIONS
 from tests.integrations.support import assert_near, dense, dense_experts, put, randn, unit_weights
 from tests.support import assert_meets_contract
@@ -34,9 +34,10 @@ def _assert_same_function(got, exact, *inputs):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 def test_matmul_meets_the_contract(kernels, dtype):
     x, bias = randn(3, 1, 256, device=kernels, dtype=dtype), randn(24, device=kernels)
-    y = ggufmm.matmul(x, put(W, kernels), bias, kernel="mmq_few")
+    y, arch = ggufmm.matmul(x, put(W, kernels), bias), LIBRARY.gpu(0).profile.arch
+    family = ggufmm.plan(W.type, W.shape, 3, arch).kernel
     assert (type(y), y.device) == (torch.Tensor, x.device)
-    assert_meets_contract(to_numpy(y.cpu()), to_numpy(x.cpu()), W, "mmq_few", to_numpy(bias.cpu()))
+    assert_meets_contract(to_numpy(y.cpu()), to_numpy(x.cpu()), W, family, to_numpy(bias.cpu()))
 
 
 def test_strided_and_empty_tensors(place):
