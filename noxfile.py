@@ -88,10 +88,17 @@ def sanitize(session: nox.Session) -> None:
     """Run ragged shapes under compute-sanitizer, which must be on the PATH."""
     _install(session)
     session.install(*_group("test"))
-    for tool in session.posargs or ["memcheck", "racecheck"]:
+    for tool in session.posargs or ["memcheck", "racecheck", "initcheck"]:
         sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
         skipped = ["dequant_blas"] if tool == "racecheck" else []  # it reports a hazard inside cuBLAS's split-K kernel
         session.run(*sanitizer, "python", "-m", "tests.kernels.sanitized", "--skip", *skipped, external=True)
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Feed the GGUF reader damaged files, for ten minutes or for so many seconds."""
+    session.install("-e", ".", *_group("test"))
+    session.run("python", "-m", "tests.fuzz", *session.posargs)
 
 
 @nox.session

@@ -10,6 +10,7 @@ from tests.support import Device
 
 def pytest_addoption(parser):
     parser.addoption("--arch", help="run the GPU tests under this architecture's profile and code, such as sm_75")
+    parser.addoption("--cases", type=int, default=200, help="how many random matmuls to try on a GPU")
     parser.addoption("--model", help="a GGUF file of llama.cpp's types, to compare with the gguf package")
     parser.addoption("--llm", help="SmolLM2-135M-Instruct as a GGUF file, in place of downloading and quantizing it")
 

@@ -1,6 +1,10 @@
 """The disk cache of compiled kernels."""
 
 import multiprocessing
+import os
+import signal
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -39,13 +43,25 @@ def test_a_cache_that_cannot_be_written_only_costs_time(folder):
     assert cached("a", lambda: IMAGE) == IMAGE
 
 
+def test_a_kill_during_a_write_leaves_no_entry(folder):
+    limit = f"resource.setrlimit(resource.RLIMIT_FSIZE, ({len(IMAGE) // 2},) * 2)"  # whose signal kills the writer
+    script = f"import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_DFL); {limit}; "
+    script += f"from ggufmm.cuda.cache import cached; cached('a', lambda: bytes({len(IMAGE)}))"
+    killed = subprocess.run(
+        [sys.executable, "-B", "-c", script], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    )
+    assert killed.returncode == -signal.SIGXFSZ
+    assert [entry.suffix for entry in folder.iterdir()] == [".partial"]
+    assert cached("a", lambda: IMAGE) == IMAGE
+
+
 def _all_entries_are_whole(_):
     return all(cached(str(key), lambda: IMAGE) == IMAGE for key in range(30))
 
 
 def test_processes_may_race(folder):
-    with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
-        assert all(pool.map(_all_entries_are_whole, range(4)))
+    with ProcessPoolExecutor(8, multiprocessing.get_context("spawn")) as pool:
+        assert all(pool.map(_all_entries_are_whole, range(8)))
     assert len(list(folder.iterdir())) == 30
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import ggufmm
 from ggufmm.synthetic import random_weights
+from tests import fuzz
 from tests.support import GOLDEN, activations, write_gguf
 
 IK_FILE = GOLDEN / "ik-mixed.gguf"
@@ -117,6 +118,30 @@ def test_what_is_not_a_readable_file(tmp_path, content, message):
     (tmp_path / "bad.gguf").write_bytes(content)
     with pytest.raises(ggufmm.FileError, match=rf"bad\.gguf: .*{message}"):
         ggufmm.open(tmp_path / "bad.gguf")
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        (struct.pack("<QQ", 2**18 + 1, 0), "262,144 tensors"),
+        (struct.pack("<QQ", 0, 2**16 + 1), "65,536 metadata entries"),
+        (struct.pack("<QQQIIQ", 0, 1, 0, 9, 9, 2**16 + 1), "65,536 nested arrays"),
+        (struct.pack("<QQQIIQ", 0, 1, 0, 9, 8, 2**24 + 1), "16,777,216 strings"),
+        (struct.pack("<QQQ", 0, 1, 2**30 + 1), "1,073,741,824 bytes of text"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_large_file_cannot_claim_too_much(tmp_path, header, message):
+    with (tmp_path / "bad.gguf").open("wb") as file:
+        file.write(b"GGUF" + struct.pack("<I", 3) + header)
+        file.truncate(2**31)  # sparse
+    with pytest.raises(ggufmm.FileError, match=f"more than {message}"):
+        ggufmm.open(tmp_path / "bad.gguf")
+
+
+def test_mutated_files_give_a_result_or_our_error(tmp_path):
+    outcomes = fuzz.run(tmp_path, range(1500))
+    assert min(outcomes["read"], outcomes["refused"]) > 200
 
 
 def test_a_missing_file(tmp_path):

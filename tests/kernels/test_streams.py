@@ -123,6 +123,20 @@ def test_threads_on_their_own_streams(gpu, cupy, family):
             assert (results == wanted).all()
 
 
+def test_running_out_of_memory_leaves_everything_usable(gpu, cupy):
+    host = random_weights("Q4_K", (4096, 4096))
+    w, x = gpu.put(host), gpu.put(activations((2048, 4096)))
+    out = ggufmm.matmul(x, w)
+    expected = out.get()
+    with cupy.cuda.using_allocator((small := cupy.cuda.MemoryPool()).malloc):
+        small.set_limit(1 << 20)
+        for call in (lambda: host.to("cuda"), w.to_bytes, lambda: ggufmm.matmul(x, w, out=out)):
+            with pytest.raises(MemoryError):
+                call()
+    np.testing.assert_array_equal(ggufmm.matmul(x, w).get(), expected)
+    np.testing.assert_array_equal(ggufmm.matmul(x, host.to("cuda")).get(), expected)
+
+
 def test_moving_between_devices(gpu):
     host = random_weights("IQ5_KS_R4", (20, 512))
     w = host.to("cuda")

@@ -15,7 +15,7 @@ def run(arguments: argparse.Namespace) -> None:
     opened = model.open(arguments.file)
     infos = list(opened.infos.values())
     names = [printable(info.name) for info in infos]
-    width = max(map(len, names), default=0)
+    width = min(max(map(len, names), default=0), 80)
     for name, info in zip(names, infos, strict=True):
         size = "not supported" if info.raw is None else f"{info.raw.size:,} bytes"
         print(f"{name:<{width}}  {info.type_name:<10}{shape_text(info.shape):>20}{size:>22}")

@@ -15,6 +15,8 @@ _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
 _LFS_POINTER = b"version https://git-lfs"
 MOST_NESTING = 8
+LIMITS = {"tensors": 2**18, "metadata entries": 2**16, "nested arrays": 2**16, "strings": 2**24, "bytes of text": 2**30}
+"""In one file. They bound the time and memory that any file can cost, and are many times what real models have."""
 DEFAULT_ALIGNMENT = 32
 
 
@@ -38,7 +40,12 @@ class Metadata(dict[str, Any]):
 
 class _Cursor:
     def __init__(self, data: mmap) -> None:
-        self.data, self.at = data, 0
+        self.data, self.at, self._left = data, 0, dict(LIMITS)
+
+    def _spend(self, what: str, count: int) -> None:
+        self._left[what] -= count
+        if self._left[what] < 0:
+            raise FileError(f"it has more than {LIMITS[what]:,} {what}, which no model needs: it is damaged")
 
     def skip(self, size: int) -> int:
         start, self.at = self.at, self.at + size
@@ -53,12 +60,16 @@ class _Cursor:
         count = int(self.scalar("Q"))
         if count * least_bytes_each > len(self.data) - self.at:
             raise FileError(f"it claims {count} {what}, more than it has room for: it is truncated or damaged")
+        if what in LIMITS:
+            self._spend(what, count)
         return count
 
     def string(self) -> str:
         (length,) = _LENGTH.unpack_from(self.data, self.skip(8))
+        start = self.skip(length)
+        self._spend("bytes of text", length)
         # A tokenizer's pieces need not be valid UTF-8. This keeps their bytes recoverable.
-        return self.data[self.skip(length) : self.at].decode(errors="surrogateescape")
+        return self.data[start : self.at].decode(errors="surrogateescape")
 
     def value(self, kind: int, depth: int = 0) -> Any:
         if kind in _SCALARS:
@@ -74,7 +85,9 @@ class _Cursor:
             dtype = np.dtype("<" + _SCALARS[element])
             count = self.count("array elements", dtype.itemsize)
             return np.frombuffer(self.data, dtype, count, self.skip(count * dtype.itemsize))
-        return [self.value(element, depth + 1) for _ in range(self.count("array elements", 8))]
+        if element == _STRING:
+            return [self.string() for _ in range(self.count("strings", 8))]
+        return [self.value(element, depth + 1) for _ in range(self.count("nested arrays", 12))]
 
 
 def parse(data: mmap) -> tuple[Metadata, list[Entry]]:
