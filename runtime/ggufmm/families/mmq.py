@@ -74,7 +74,8 @@ class _Mmq(Variant):
         fetched = self.ahead * task.type.slice_bytes // 128
         scales = 25 if task.type.group_size == 16 else 12 if task.type.ds_layout == "D4" else 38
         shared_work = 56 + 20 // self.row_warps + 8 * (self.teams > 2)
-        shared_work += 20 * (profile.capability >= 100 and task.type.group_size == 16)
+        if task.type.group_size == 16:  # for which the later architectures' compilers need more
+            shared_work += 20 if profile.capability >= 100 else 5 * (profile.capability == 89)
         shared_work += 8 + self.tokens // (4 * self.row_warps) if task.routes else 0  # where its tokens lie
         return shared_work + self.strips * (self.tokens // 2 + fetched + scales + (40 if self.engine == "dp4a" else 12))
 

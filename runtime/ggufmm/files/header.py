@@ -12,7 +12,6 @@ from ggufmm.errors import FileError
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
-_LENGTH = struct.Struct("<Q")
 _LFS_POINTER = b"version https://git-lfs"
 MOST_NESTING = 8
 LIMITS = {"tensors": 2**18, "metadata entries": 2**16, "nested arrays": 2**16, "strings": 2**24, "bytes of text": 2**30}
@@ -64,12 +63,22 @@ class _Cursor:
             self._spend(what, count)
         return count
 
+    def strings(self, count: int) -> list[str]:
+        """One tight loop, since a vocabulary has hundreds of thousands."""
+        data, at, found = self.data, self.at, []
+        most = min(len(data), at + 8 * count + self._left["bytes of text"])
+        for _ in range(count):
+            start = at + 8
+            at = start + int.from_bytes(data[at:start], "little")
+            if at > most:
+                break  # one of the checks below then fails
+            # A tokenizer's pieces need not be valid UTF-8. This keeps their bytes recoverable.
+            found.append(data[start:at].decode("utf-8", "surrogateescape"))
+        self._spend("bytes of text", at - self.skip(at - self.at) - 8 * count)
+        return found
+
     def string(self) -> str:
-        (length,) = _LENGTH.unpack_from(self.data, self.skip(8))
-        start = self.skip(length)
-        self._spend("bytes of text", length)
-        # A tokenizer's pieces need not be valid UTF-8. This keeps their bytes recoverable.
-        return self.data[start : self.at].decode(errors="surrogateescape")
+        return self.strings(1)[0]
 
     def value(self, kind: int, depth: int = 0) -> Any:
         if kind in _SCALARS:
@@ -86,7 +95,7 @@ class _Cursor:
             count = self.count("array elements", dtype.itemsize)
             return np.frombuffer(self.data, dtype, count, self.skip(count * dtype.itemsize))
         if element == _STRING:
-            return [self.string() for _ in range(self.count("strings", 8))]
+            return self.strings(self.count("strings", 8))
         return [self.value(element, depth + 1) for _ in range(self.count("nested arrays", 12))]
 
 
