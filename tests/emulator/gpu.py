@@ -1,7 +1,9 @@
 """A GPU made of g++ and fibers."""
 
+import atexit
 import ctypes
 import functools
+import shutil
 import struct
 import subprocess
 import tempfile
@@ -32,6 +34,17 @@ def shipped_sources():
     return {file.name: file.read_text() for file in files("ggufmm.kernels").iterdir() if ".cu" in file.name}
 
 
+@functools.cache
+def _precompiled():
+    """The standard headers that machine.h includes take longer to parse than a kernel takes to compile."""
+    folder = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, folder)
+    subprocess.run(
+        ["g++", *FLAGS.split(), "-c", STAND_INS / "machine.h", "-o", "machine.h.gch"], cwd=folder, check=True
+    )
+    return Path(folder, "machine.h.gch")
+
+
 def compile_for_host(kernel, generated):
     wanted = {name: text for name, text in generated.items() if name.endswith(".cuh") or name[:-3] in kernel.types}
     sources = wanted | {path.name: path.read_text() for path in STAND_INS.iterdir()}
@@ -42,6 +55,7 @@ def compile_for_host(kernel, generated):
         def build():
             for name, text in sources.items():
                 Path(folder, name).write_text(text)
+            Path(folder, "machine.h.gch").symlink_to(_precompiled())
             subprocess.run(["g++", *FLAGS.split(), "kernel.cpp", "-o", library], cwd=folder, check=True)
             return library.read_bytes()
 
