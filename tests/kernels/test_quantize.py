@@ -144,3 +144,14 @@ def test_a_value_that_cannot_be_stored_is_named(quantize, value, message):
 def test_bad_arguments_are_refused_before_a_gpu_is_needed(arguments, message):
     with pytest.raises(ggufmm.InputError, match=message):
         ggufmm.quantize(*arguments)
+
+
+@pytest.mark.gpu
+@every_kind
+def test_the_gpu_writes_the_emulators_bytes(gpu, emulator, name):
+    """So what is measured of a model without a GPU holds with one."""
+    real, emulated = (
+        device.get(tensors.encode(device.library, device.put(UPSTREAM["values"]), ggufmm.TYPES[name], None))
+        for device in (gpu, emulator)
+    )
+    np.testing.assert_array_equal(real, emulated)
