@@ -27,7 +27,7 @@ CELL = cell_of(TASK)
 
 def _forget_tables():
     store.tables_for.cache_clear()
-    gpu_matmul._runner.cache_clear()
+    gpu_matmul._bound.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 """The public operations on a mixture of experts."""
 
 from ggufmm import checks, gpu_matmul, host_matmul
-from ggufmm.arrays import Array, is_torch, library_of, scratch_array
+from ggufmm.arrays import Array, is_torch
 from ggufmm.checks import Weights
 from ggufmm.errors import InputError
 from ggufmm.families.base import Variant
@@ -29,6 +29,19 @@ def matmul_id(
         from ggufmm.torch import functions
 
         return functions.matmul_id(x, experts, ids, bias, out, kernel, weights)
+    return _routed(x, experts, ids, bias, out, kernel, weights)
+
+
+def _routed(
+    x: Array,
+    experts: Weights,
+    ids: Array,
+    bias: Array | None = None,
+    out: Array | None = None,
+    kernel: str | Variant | None = None,
+    weights: Array | None = None,
+    temporary: bool = False,
+) -> Array:
     _, rows, cols = checks.weights_shape("experts", experts, 3)
     dtype = checks.dtype_of_x(x, experts)
     checks.check_ids(ids, experts)
@@ -49,7 +62,7 @@ def matmul_id(
 
     if not isinstance(experts._data, Prepared):
         return host_matmul.result(host_matmul.routed_product(x, experts, ids, bias, weights), x, out, kernel)
-    return gpu_matmul.matmul(x, experts._data, bias, out, shape, kernel, ids, weights)
+    return gpu_matmul.matmul(x, experts._data, bias, out, shape, kernel, ids, weights, temporary)
 
 
 def expert_block(
@@ -57,10 +70,5 @@ def expert_block(
 ) -> Array:
     """A whole feed-forward block of experts: the sum over k of `weights[..., k] * down_k(gate_up_k(x))`."""
     checks.check_down(gate_up, down)
-    between = None
-    if not is_torch(x) and (library := library_of(x)):
-        dtype = checks.dtype_of_x(x, gate_up)
-        checks.check_ids(ids, gate_up)
-        with library.on(library.device_of(x)):  # scratch, so that a graph which captures the block keeps it
-            between = scratch_array(library, (*ids.shape, down.shape[-1]), dtype.numpy) if ids.size else None
-    return matmul_id(matmul_id(x, gate_up, ids, out=between), down, ids, out=out, weights=weights)
+    between = matmul_id(x, gate_up, ids) if is_torch(x) else _routed(x, gate_up, ids, temporary=True)
+    return matmul_id(between, down, ids, out=out, weights=weights)

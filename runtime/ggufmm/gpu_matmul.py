@@ -12,7 +12,7 @@ from ggufmm.errors import InputError
 from ggufmm.families import routing
 from ggufmm.families.base import Variant
 from ggufmm.families.task import Problem, Routes, Task
-from ggufmm.prepared import Prepared
+from ggufmm.prepared import MatrixForm, Prepared
 
 VECTOR_BYTES = 16  # kernels and TMA read activations in vectors
 _MOST_STRIDE = 2**32 - 1  # cuBLAS takes an int, which counts halves
@@ -20,15 +20,8 @@ _MOST_ROUTED_SPAN = 2**32 * VECTOR_BYTES  # `gather.cuh` counts vectors in 32 bi
 
 
 BoundMatmul = Callable[..., None]
-"""Takes a stream; pointers to x, y, the scratch, the bias, the ids and the routing weights; and, unless x and y are
-contiguous, the bytes from row to row of each."""
-
-
-@functools.lru_cache(maxsize=4096)
-def _runner(gpu: Gpu, kernel: str | Variant | None, *fields: Any) -> tuple[Any, int]:
-    task = Task(*fields)
-    plan = choose(task, gpu.profile, kernel)
-    return routing.bind(plan.variant, task, gpu) if task.routes else plan.variant.bind(task, gpu), plan.scratch_bytes
+"""Takes a stream and the weights; pointers to x, y, the scratch, the bias, the ids and the routing weights; and, unless
+x and y are contiguous, the bytes from row to row of each."""
 
 
 def bind(
@@ -40,36 +33,55 @@ def bind(
     ids: Array | None,
     weights: Array | None,
 ) -> tuple[BoundMatmul, int]:
-    """For any arrays of these shapes and dtypes, with the bytes of scratch that it needs."""
-    dtype, routes, bias_is_f32 = find_dtype(x.dtype), None, bias is not None and bias.dtype.itemsize == 4
-    tokens = x_rows = slots = x.size // x.shape[-1]
-    if ids is not None:
-        routes = Routes(w.matrices, ids.shape[-1], x.shape[:-1] == ids.shape, weights is not None)
-        tokens, slots = ids.size // routes.used, ids.size
-        choices = (w.matrices, slots // x_rows, ids.dtype.itemsize)
-        weights_are_f32 = weights is not None and weights.dtype.itemsize == 4
-    run, scratch_bytes = _runner(gpu, kernel, w.type, w.rows, w.cols, tokens, dtype, w.activation, routes)
-    matrix = (w.pointer, w.strip_bytes, w.rows, w.cols, w.scales_pointer)
-    y_bytes = w.rows // (2 if w.activation else 1) * dtype.size
+    """For any weights and arrays of these forms, with the bytes of scratch that it needs."""
+    x_rows, bias_is_f32 = x.size // x.shape[-1], bias is not None and bias.dtype.itemsize == 4
+    if ids is None:
+        return _bound(gpu, kernel, w.form, x.dtype, x_rows, x_rows, bias_is_f32)
+    routes = Routes(w.matrices, ids.shape[-1], x.shape[:-1] == ids.shape, weights is not None)
+    sizes = (ids.dtype.itemsize, weights is not None and weights.dtype.itemsize == 4)
+    return _bound(gpu, kernel, w.form, x.dtype, x_rows, ids.size, bias_is_f32, routes, *sizes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _bound(
+    gpu: Gpu,
+    kernel: str | Variant | None,
+    form: MatrixForm,
+    x_dtype: object,
+    x_rows: int,
+    slots: int,
+    bias_is_f32: bool,
+    routes: Routes | None = None,
+    id_bytes: int = 0,
+    weights_are_f32: bool = False,
+) -> tuple[BoundMatmul, int]:
+    (weight_type, rows, cols, activation), dtype = form, find_dtype(x_dtype)
+    task = Task(weight_type, rows, cols, slots // routes.used if routes else slots, dtype, activation, routes)
+    plan = choose(task, gpu.profile, kernel)
+    run: Any = routing.bind(plan.variant, task, gpu) if routes else plan.variant.bind(task, gpu)
+    y_bytes = rows // (2 if activation else 1) * dtype.size
 
     def launch(
         stream: int,
+        w: Prepared,
         x: int,
         y: int,
         scratch: int,
         bias: int,
         ids: int,
         weights: int,
-        x_stride: int = w.cols * dtype.size,
+        x_stride: int = cols * dtype.size,
         y_stride: int = y_bytes,
     ) -> None:
+        matrix = (w.pointer, w.strip_bytes, rows, cols, w.scales_pointer)
         fields = (*matrix, x, scratch, bias, y, x_stride // dtype.size, y_stride, x_rows, slots, bias_is_f32)
         if routes:
-            run(stream, Problem(*fields, *choices, ids, 0, y_bytes), routing.Weighting(weights, weights_are_f32))
+            problem = Problem(*fields, routes.experts, slots // x_rows, id_bytes, ids, 0, y_bytes)
+            run(stream, problem, routing.Weighting(weights, weights_are_f32))
         else:
             run(stream, Problem(*fields))
 
-    return launch, scratch_bytes
+    return launch, plan.scratch_bytes
 
 
 def matmul(
@@ -81,11 +93,13 @@ def matmul(
     kernel: str | Variant | None,
     ids: Array | None = None,
     weights: Array | None = None,
+    temporary: bool = False,
 ) -> Array:
+    """A `temporary` result is in scratch, so that a graph which captures it keeps it."""
     library = cast("Library", library_of(x))
     if library.current_device() != w.device:
         with library.on(w.device):
-            return matmul(x, w, bias, out, shape, kernel, ids, weights)
+            return matmul(x, w, bias, out, shape, kernel, ids, weights, temporary)
     if 0 in shape:
         return library.empty(shape, x.dtype) if out is None else out
     launch, scratch_bytes = bind(library.gpu(w.device), kernel, w, x, bias, ids, weights)
@@ -100,7 +114,7 @@ def matmul(
 
     y_stride = shape[-1] * x.dtype.itemsize
     if out is None:
-        y = out = library.empty(shape, x.dtype)
+        y = out = scratch_array(library, shape, x.dtype) if temporary else library.empty(shape, x.dtype)
     elif (stride := row_stride(out)) and not _overlaps(library, out, [x, *others]):
         y, y_stride = out, stride
     else:
@@ -108,7 +122,7 @@ def matmul(
 
     scratch = library.scratch(scratch_bytes) if scratch_bytes else None
     pointers = [0 if array is None else library.pointer(array) for array in (y, scratch, *others)]
-    launch(library.stream(), x_pointer, *pointers, x_stride, y_stride)
+    launch(library.stream(), w, x_pointer, *pointers, x_stride, y_stride)
     if y is not out:
         out[...] = y
     return out

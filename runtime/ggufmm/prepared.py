@@ -17,6 +17,8 @@ _BYTES = np.dtype(np.uint8)
 
 Scales = tuple[list[float], list[float]]
 """Those of the even and of the odd rows: one, or one for each matrix."""
+MatrixForm = tuple[WeightType, int, int, str | None]
+"""The type, rows, columns and activation: what a matmul's kernel depends on."""
 
 
 class Prepared:
@@ -30,6 +32,7 @@ class Prepared:
         self.matrices = math.prod(shape[:-2])
         self.rows, self._stored_cols = (1, *shape)[-2:]
         self.cols = layout.padded_cols(self._stored_cols)
+        self.form: MatrixForm = (weight_type, self.rows, self.cols, activation)
         self.strip_bytes = layout.strip_bytes(weight_type, self.cols)
         self._scales_at = layout.prepared_bytes(weight_type, self.matrices, self.rows, self.cols)
 

@@ -40,6 +40,12 @@ def test_matmul_meets_the_contract(kernels, dtype):
     assert_meets_contract(to_numpy(y.cpu()), to_numpy(x.cpu()), W, family, to_numpy(bias.cpu()))
 
 
+def test_weights_of_one_shape_share_a_launcher_and_nothing_else(kernels):
+    x, unscaled = randn(3, 256, device=kernels), ggufmm.from_bytes(UP.to_bytes(), UP.type, UP.shape)
+    for w in [W, UP, unscaled, unit_weights(W.shape, "Q8_0")] * 2:
+        assert_near(ggufmm.matmul(x, put(w, kernels)), x @ dense(w, kernels).T)
+
+
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_transforms_and_early_tracing_see_the_op(real_place):
     w, x = put(W, real_place), randn(3, 256, device=real_place)

@@ -67,8 +67,9 @@ def test_a_layer_has_the_bits_and_the_errors_of_matmul(emulated_torch, arch, is_
     layer, big = Linear(w, bias), randn(1024)
     inputs = [big[:768].view(3, 1, 256), big[:256], big[1:257], big[:512:2], big[:0].view(0, 256)]
     with ggufmm.use_arch(arch), torch.no_grad():
-        for x in inputs * 2:  # a second call with the same shapes takes a shortcut
-            assert torch.equal(layer(x), ggufmm.matmul(x, w, bias))
+        for x in inputs * 2:  # a second call with the same shapes takes a shortcut, unless it has `out`
+            y = layer(x)
+            assert torch.equal(y, ggufmm.matmul(x, w, bias, torch.empty_like(y)))
     for x, message in [
         (big[:128], "x must have shape"),
         (big[0], "x must have shape"),
@@ -89,7 +90,10 @@ def test_repeated_calls_of_experts_have_the_bits_of_expert_block(kernels, tokens
         x, weights = (randn(tokens, cols, device=kernels, seed=seed) for cols in (256, 2))
         ids = torch.from_numpy(random_ids(tokens, 5, 2, seed=seed)).to(kernels, ids_dtype)
         inputs = (ids, weights.to(weights_dtype))
-        assert torch.equal(net.experts(x.half(), *inputs), ggufmm.expert_block(x.half(), gate_up, down, *inputs))
+        between = ggufmm.matmul_id(x.half(), gate_up, ids, out=x.new_empty(tokens, 2, 64).half())  # so no shortcut
+        y = net.experts(x.half(), *inputs)
+        assert torch.equal(y, ggufmm.matmul_id(between, down, ids, out=torch.empty_like(y), weights=inputs[1]))
+        assert torch.equal(y, ggufmm.expert_block(x.half(), gate_up, down, *inputs))
 
 
 def test_autocast(place):

@@ -37,7 +37,7 @@ def _like(*tensors: Tensor | None) -> list[Tensor]:
 
 @_op()
 def matmul(x: Tensor, data: Tensor, description: str, bias: Tensor | None, kernel: str | None) -> Tensor:
-    return shortcut.multiply(x, data, description, bias, None, None, kernel)
+    return shortcut.multiply(x, weights_of(data, description), bias, None, None, kernel)
 
 
 @register_fake(matmul)
@@ -86,7 +86,7 @@ def matmul_id(
     weights: Tensor | None,
     kernel: str | None,
 ) -> Tensor:
-    return shortcut.multiply(x, data, description, bias, ids, weights, kernel)
+    return shortcut.multiply(x, weights_of(data, description), bias, ids, weights, kernel)
 
 
 @register_fake(matmul_id)

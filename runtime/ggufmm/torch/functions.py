@@ -16,7 +16,7 @@ from ggufmm.errors import InputError
 from ggufmm.families.base import Variant
 from ggufmm.prepared import Prepared
 from ggufmm.tensor import BaseWeights, QuantizedTensor
-from ggufmm.torch import custom_ops, eager, stored
+from ggufmm.torch import custom_ops, eager, shortcut, stored
 from ggufmm.torch.arrays import torch_dtype
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -94,9 +94,9 @@ def _written(y: Tensor, out: Tensor | None) -> Tensor:
 
 
 def matmul(x: Tensor, w: Weights, bias: Tensor | None, out: Tensor | None, kernel: str | Variant | None) -> Tensor:
-    if not is_watched(x, bias, out):
-        return _written(eager.multiply(x, w, bias, None, None, kernel, out), out)
     checks.weights_shape("w", w, 2)
+    if not is_watched(x, bias, out):
+        return _written(shortcut.multiply(x, w, bias, None, None, kernel, out), out)
     return _deliver(custom_ops.matmul(x, *_stored(w), bias, _family(kernel)), out)
 
 
@@ -111,7 +111,7 @@ def matmul_id(
 ) -> Tensor:
     checks.weights_shape("experts", experts, 3)
     if not is_watched(x, ids, bias, out, weights):
-        return _written(eager.multiply(x, experts, bias, ids, weights, kernel, out), out)
+        return _written(shortcut.multiply(x, experts, bias, ids, weights, kernel, out), out)
     return _deliver(custom_ops.matmul_id(x, *_stored(experts), bias, ids, weights, _family(kernel)), out)
 
 

@@ -1,13 +1,16 @@
-"""A layer's usual call, with its checks made once for each set of shapes. Decoding is bound by host time."""
+"""The usual call, with its checks made once for each set of shapes. Decoding is bound by host time."""
 
 import functools
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ggufmm import gpu_matmul
+from ggufmm.checks import Weights
+from ggufmm.families.base import Variant
 from ggufmm.prepared import Prepared
-from ggufmm.torch import eager, stored
+from ggufmm.torch import eager
 from ggufmm.torch.arrays import LIBRARY, to_array
 
 
@@ -25,34 +28,36 @@ def _call_with(*signature: object) -> _Call:
     return _Call()
 
 
-def _usual_call(data: Tensor, description: str, tensors: tuple[Tensor | None, ...]) -> _Call | None:
-    """None unless all is contiguous and on the current GPU."""
-    if not LIBRARY.holds(data) or data.ndim > 1 or (device := LIBRARY.current_device()) != LIBRARY.index_of(data):
+def _usual_call(w: Weights, tensors: tuple[Tensor | None, ...]) -> _Call | None:
+    """None unless all is contiguous and the weights are on the current GPU."""
+    if not isinstance(w._data, Prepared) or w._data.device != LIBRARY.current_device():
         return None
-    place, forms = data.device, []
+    forms = []
     for index, tensor in enumerate(tensors):
         if tensor is not None:
-            if tensor.device != place or not tensor.is_contiguous():
+            if not tensor.is_contiguous():
                 return None
-            forms.append((index, tensor.shape, tensor.dtype))
-    return _call_with(stored.prepared_weights(data, description), LIBRARY.gpu(device), *forms)
+            forms.append((index, tensor.shape, tensor.dtype, tensor.device))
+    return _call_with(w._data.form, w.shape, LIBRARY.gpu(w._data.device), *forms)
 
 
 def multiply(
     x: Tensor,
-    data: Tensor,
-    description: str,
+    w: Weights,
     bias: Tensor | None,
     ids: Tensor | None,
     weights: Tensor | None,
-    kernel: str | None = None,
+    kernel: str | Variant | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """As `eager.multiply`, by weights as `stored` has them."""
-    call = None if kernel else _usual_call(data, description, (x, bias, ids, weights))
+    """As `eager.multiply`."""
+    call = _usual_call(w, (x, bias, ids, weights)) if kernel is None and out is None and LIBRARY.holds(x) else None
     if call and call.launch and (pointer := x.data_ptr()) % gpu_matmul.VECTOR_BYTES == 0:
-        y, scratch = x.new_empty(call.shape), data.new_empty(call.scratch_bytes) if call.scratch_bytes else None
+        y = x.new_empty(call.shape)
+        scratch = x.new_empty(call.scratch_bytes, dtype=torch.uint8) if call.scratch_bytes else None
         call.launch(
             LIBRARY.stream(),
+            w._data,
             pointer,
             y.data_ptr(),
             0 if scratch is None else scratch.data_ptr(),
@@ -61,8 +66,7 @@ def multiply(
             0 if weights is None else weights.data_ptr(),
         )
         return y
-    w = stored.weights_of(data, description)
-    y = eager.multiply(x, w, bias, ids, weights, kernel)
+    y = eager.multiply(x, w, bias, ids, weights, kernel, out)
     if call and y.numel() and isinstance(w._data, Prepared) and x.shape[-1] == w._data.cols:
         arrays = map(to_array, (x, bias, ids, weights))
         launch, call.scratch_bytes = gpu_matmul.bind(LIBRARY.gpu(w._data.device), None, w._data, *arrays)
