@@ -14,6 +14,7 @@ from ggufmm.bench.timing import seconds_each
 from ggufmm.cli.options import CORE_TYPES
 from ggufmm.dtypes import find_dtype
 from ggufmm.synthetic import random_weights
+from ggufmm.torch import Linear
 
 # In a new process, once CuPy has its context: the upload of a weight, then its first matmul.
 FIRST_CALL = """
@@ -52,9 +53,18 @@ def scratch_share(dtype: str, tokens: int, rows: int = 4096, cols: int = 14336) 
 
 def host_time() -> None:
     w, x = random_weights("Q4_K", (1024, 4096)).to("cuda"), cupy.ones((1, 4096), "float16")
-    dense, token = (torch.ones(rows, 4096, dtype=torch.float16, device="cuda") for rows in (1024, 1))
-    calls = {"ggufmm.matmul": lambda: ggufmm.matmul(x, w), "F.linear": lambda: torch.nn.functional.linear(token, dense)}
-    rounds = [[seconds_each(call, 200, False) for call in calls.values()] for _ in range(21)]
+    token = torch.ones(1, 4096, dtype=torch.float16, device="cuda")
+    dense = torch.nn.Linear(4096, 1024, bias=False, dtype=token.dtype, device=token.device)
+    layer, weight = Linear(random_weights("Q4_K", w.shape), device=token.device), dense.weight.detach()
+    calls = {
+        "matmul on CuPy": lambda: ggufmm.matmul(x, w),
+        "matmul on torch": lambda: ggufmm.matmul(token, w),
+        "F.linear": lambda: torch.nn.functional.linear(token, weight),
+        "Linear": lambda: layer(token),
+        "nn.Linear": lambda: dense(token),
+    }
+    with torch.no_grad():
+        rounds = [[seconds_each(call, 200, False) for call in calls.values()] for _ in range(21)]
     for name, times in zip(calls, zip(*rounds, strict=True), strict=True):
         print(f"host time of {name}: {1e6 * statistics.median(times):.1f} us")
 
