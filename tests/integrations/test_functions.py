@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import ggufmm
-from ggufmm.torch import custom_ops, stored
+from ggufmm.torch import Linear, custom_ops, stored
 from ggufmm.torch.arrays import LIBRARY, to_numpy
 from ggufmm.torch.gradients import ACTIVATIONS
 from tests.integrations.support import assert_near, dense, dense_experts, put, randn, unit_weights
@@ -128,7 +128,7 @@ def test_gradients_of_an_expert_block(place):
     _assert_same_function(ggufmm.expert_block(x, ggufmm.gated(gate, up), down, ids, weights), exact, x, weights)
 
 
-@pytest.mark.parametrize("op", ["matmul", "matmul_id", "dequantize", "get_rows"])
+@pytest.mark.parametrize("op", ["matmul", "matmul_id", "no_grad", "routed no_grad", "dequantize", "get_rows"])
 def test_opcheck(place, op):
     matrix, stack = ((stored.data_of(w), stored.describe(w)) for w in (put(W, place), put(EXPERTS[0], place)))
     x, bias, weights = (randn(*shape, device=place).requires_grad_() for shape in [(3, 256), (24,), (3, 2)])
@@ -136,6 +136,8 @@ def test_opcheck(place, op):
     arguments = {
         "matmul": (custom_ops.matmul, (x, *matrix, bias, None)),
         "matmul_id": (custom_ops.matmul_id, (x, *stack, None, ids, weights, None)),
+        "no_grad": (custom_ops.matmul_no_grad, (x.detach(), *matrix, None, None, None, None)),
+        "routed no_grad": (custom_ops.matmul_no_grad, (x.detach(), *stack, None, ids, weights.detach(), None)),
         "dequantize": (custom_ops.dequantize, (*matrix, None, torch.float32)),
         "get_rows": (custom_ops.dequantize, (*matrix, ids.abs(), torch.float32)),
     }
@@ -154,8 +156,11 @@ def _assert_compiles(move, device):
     torch.compiler.reset()
     x, outs = randn(3, 256, device=device).requires_grad_(), [torch.zeros(3, 24, device=device) for _ in range(2)]
     inputs = (x, torch.tensor(IDS, device=device), randn(3, 2, device=device))
-    got = torch.compile(everything, fullgraph=True, backend="aot_eager")(*inputs, outs[0])
-    expected = everything(*inputs, outs[1])
+    compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")
+    with torch.no_grad():  # compiles other ops, which must not serve the next call
+        without_gradients = compiled(*inputs, outs[0])
+    got, expected = compiled(*inputs, outs[0]), everything(*inputs, outs[1])
+    assert torch.equal(without_gradients, expected)
     assert torch.equal(got, expected)
     assert torch.equal(*outs)
     assert_near(*_gradients(got, x), *_gradients(expected, x), 1e-6)
@@ -193,6 +198,14 @@ def test_exporting_leaves_the_weights_usable():
         exported = torch.export.export(Net(), (randn(3, 256, seed=1),), strict=False).module()
     assert torch.equal(exported(x.detach()), Net()(x))
     _assert_same_function(Net()(x), x @ dense(W).T, x)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_program_exported_without_gradients_can_have_them(strict):
+    x = randn(3, 256).requires_grad_()
+    with torch.no_grad():
+        exported = torch.export.export(Linear(W), (randn(3, 256, seed=1),), strict=strict).module()
+    _assert_same_function(exported(x), x @ dense(W).T, x)
 
 
 def test_tracers_record_the_op():

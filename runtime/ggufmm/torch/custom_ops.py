@@ -132,6 +132,47 @@ def _differentiate_matmul_id(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...
 register_autograd(matmul_id, _differentiate_matmul_id, setup_context=_save_matmul_id)
 
 
+# Even with gradients off, an op that has a derivative passes through Python twice, which takes half as long again.
+@_op()
+def matmul_no_grad(
+    x: Tensor,
+    data: Tensor,
+    description: str,
+    bias: Tensor | None,
+    ids: Tensor | None,
+    weights: Tensor | None,
+    kernel: str | None,
+) -> Tensor:
+    return shortcut.multiply(x, weights_of(data, description), bias, ids, weights, kernel)
+
+
+@register_fake(matmul_no_grad)
+def _fake_matmul_no_grad(
+    x: Tensor, data: Tensor, description: str, bias: Tensor | None, ids: Tensor | None, *rest: Any
+) -> Tensor:
+    if ids is None:
+        return _fake_matmul(x, data, description, bias, None)
+    return _fake_matmul_id(x, data, description, bias, ids, *rest)
+
+
+def multiply(
+    x: Tensor,
+    data: Tensor,
+    description: str,
+    bias: Tensor | None,
+    ids: Tensor | None,
+    weights: Tensor | None,
+    kernel: str | None,
+) -> Tensor:
+    """`matmul_id`, or `matmul` if there are no ids."""
+    # Compiled code is guarded on the grad mode. Any other trace may be run with gradients later.
+    if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting() and not torch.is_grad_enabled():
+        return matmul_no_grad(x, data, description, bias, ids, weights, kernel)
+    if ids is None:
+        return matmul(x, data, description, bias, kernel)
+    return matmul_id(x, data, description, bias, ids, weights, kernel)
+
+
 @_op()
 def dequantize(data: Tensor, description: str, ids: Tensor | None, dtype: torch.dtype) -> Tensor:
     return eager.dequantize(cast("QuantizedTensor", weights_of(data, description)), ids, dtype)

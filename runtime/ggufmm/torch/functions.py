@@ -3,8 +3,6 @@
 Torch's dispatcher would add more host time to a one-token matmul than launching it takes.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -63,12 +61,13 @@ def _share_all() -> None:
             _share(w)
 
 
-def _stored(w: Weights) -> Any:
+def _stored(w: Weights) -> tuple[Tensor, str]:
     """Its data and its description."""
     if torch.compiler.is_compiling():
         _share_all()
     else:
         _share(w)
+    assert w._for_torch is not None
     return w._for_torch
 
 
@@ -97,7 +96,7 @@ def matmul(x: Tensor, w: Weights, bias: Tensor | None, out: Tensor | None, kerne
     checks.weights_shape("w", w, 2)
     if not is_watched(x, bias, out):
         return _written(shortcut.multiply(x, w, bias, None, None, kernel, out), out)
-    return _deliver(custom_ops.matmul(x, *_stored(w), bias, _family(kernel)), out)
+    return _deliver(custom_ops.multiply(x, *_stored(w), bias, None, None, _family(kernel)), out)
 
 
 def matmul_id(
@@ -112,7 +111,7 @@ def matmul_id(
     checks.weights_shape("experts", experts, 3)
     if not is_watched(x, ids, bias, out, weights):
         return _written(shortcut.multiply(x, experts, bias, ids, weights, kernel, out), out)
-    return _deliver(custom_ops.matmul_id(x, *_stored(experts), bias, ids, weights, _family(kernel)), out)
+    return _deliver(custom_ops.multiply(x, *_stored(experts), bias, ids, weights, _family(kernel)), out)
 
 
 def dequantize(w: QuantizedTensor, ids: Tensor | None, dtype: object) -> Tensor:

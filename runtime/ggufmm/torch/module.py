@@ -60,9 +60,7 @@ class QuantizedModule(nn.Module):
             bias, weights = (None if given is None else given.float() for given in (bias, weights))
         if not is_watched(x, data, bias, ids, weights):
             return shortcut.multiply(x, stored.weights_of(data, self.description), bias, ids, weights)
-        if ids is None:
-            return custom_ops.matmul(x, data, self.description, bias, None)
-        return custom_ops.matmul_id(x, data, self.description, bias, ids, weights, None)
+        return custom_ops.multiply(x, data, self.description, bias, ids, weights, None)
 
     def _prepare(self) -> None:
         self.weight.data = stored.ready_to_run(self.weight.data, self.description)
