@@ -31,8 +31,11 @@ class Blocks:
         """From every block, the `width` bits that start `bit` bits past byte `byte`."""
         first, shift = np.divmod(np.array(8 * byte + bit, ndmin=3), 8)
         span = (int(shift.max()) + width + 7) // 8
-        word = sum(self.data.take(first + n, axis=1, mode="clip").astype(np.int64) << 8 * n for n in range(span))
-        return np.asarray(word >> shift & (1 << width) - 1)
+        narrowest = np.min_scalar_type(256**span - 1)  # int64 is slower
+        word = self.data.take(first, axis=1, mode="clip").astype(narrowest, copy=False)
+        for n in range(1, span):
+            word |= self.data.take(first + n, axis=1, mode="clip").astype(narrowest) << 8 * n
+        return np.asarray(word >> shift.astype(narrowest) & (1 << width) - 1, np.int64)
 
 
 class Groups(NamedTuple):

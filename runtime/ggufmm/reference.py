@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ggufmm.formulas import Blocks
 from ggufmm.weight_types import WeightType
 
-_CHUNK_ELEMENTS = 1 << 18  # keeps the decoder's temporaries in the cache, whatever the tensor's size
+_CHUNK_ELEMENTS = 1 << 17  # keeps the decoder's temporaries in the cache, whatever the tensor's size
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 ACTIVATIONS: dict[str, Callable[[NDArray[np.float64]], NDArray[np.float64]]] = {

@@ -208,6 +208,20 @@ def test_a_program_exported_without_gradients_can_have_them(strict):
     _assert_same_function(exported(x), x @ dense(W).T, x)
 
 
+@pytest.mark.parametrize(("gradients", "op"), [(True, custom_ops.matmul), (False, custom_ops.matmul_no_grad)])
+def test_compiled_code_has_a_derivative_only_with_gradients_on(gradients, op):
+    called = []
+
+    def backend(module, inputs):
+        called.extend(node.target for node in module.graph.nodes if node.op == "call_function")
+        return module
+
+    torch.compiler.reset()
+    with torch.set_grad_enabled(gradients):
+        torch.compile(Linear(W), fullgraph=True, backend=backend)(randn(3, 256))
+    assert called == [op]
+
+
 def test_tracers_record_the_op():
     x, other = randn(3, 256), randn(3, 256, seed=1)
     assert torch.equal(make_fx(lambda x: ggufmm.matmul(x, W))(x)(other), ggufmm.matmul(other, W))

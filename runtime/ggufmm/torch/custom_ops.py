@@ -155,6 +155,12 @@ def _fake_matmul_no_grad(
     return _fake_matmul_id(x, data, description, bias, ids, *rest)
 
 
+@torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Called and not traced, as torch 2.11 traces it to True even when it only compiles."""
+    return bool(torch.compiler.is_exporting())
+
+
 def multiply(
     x: Tensor,
     data: Tensor,
@@ -166,7 +172,7 @@ def multiply(
 ) -> Tensor:
     """`matmul_id`, or `matmul` if there are no ids."""
     # Compiled code is guarded on the grad mode. Any other trace may be run with gradients later.
-    if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting() and not torch.is_grad_enabled():
+    if torch.compiler.is_dynamo_compiling() and not _is_exporting() and not torch.is_grad_enabled():
         return matmul_no_grad(x, data, description, bias, ids, weights, kernel)
     if ids is None:
         return matmul(x, data, description, bias, kernel)
