@@ -172,8 +172,7 @@ if __name__ == "__main__":
     recorded = read("peers.csv")
     layer_table(recorded)
     untuned_table()
-    if (HERE / "h100" / "width.csv").exists():
-        width_table()
+    width_table()
     types_figure(recorded)
     experts_table(recorded)
     for run in ("interrupted.csv", "sm_86.csv", "sm_86_mmvq.csv"):
