@@ -34,6 +34,11 @@ class Codes(ABC):
         """About how many it spends on eight elements."""
 
     @property
+    def bound(self) -> int:
+        """A power of two that no `q` exceeds in magnitude."""
+        return 128
+
+    @property
     def numpy_numbers(self) -> dict[str, Bits]:
         """What the NumPy decoder reads."""
         return self.numbers

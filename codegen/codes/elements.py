@@ -29,6 +29,10 @@ class Linear(_Elements):
         return 128 if self.signed else self.zero
 
     @property
+    def bound(self) -> int:
+        return 1 << max(width_of(self.code), self.zero.bit_length())
+
+    @property
     def instructions(self) -> int:
         return 2 if width_of(self.code) == 8 else 4 * width_of(self.code).bit_count() - 1
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import torch
 from transformers import AutoModelForCausalLM
@@ -21,6 +22,8 @@ the air. High above the ground the vapor cools and forms clouds, which the wind 
 as rain or snow, runs down the hills into streams, and returns at last to the place where it began. The children did \
 not quite believe her, but for the rest of that summer they looked at the clouds and wondered which one held their boat.
 """
+MANUAL = "\n".join(topics.values())
+"""Python's own, as a long text."""
 
 
 def dequantized_by_transformers(path, device, **options):
@@ -31,9 +34,10 @@ def dequantized_by_transformers(path, device, **options):
 
 
 @torch.no_grad()
-def perplexity(model, tokenizer):
-    ids = tokenizer(TEXT, return_tensors="pt").input_ids.to(model.device)
-    return math.exp(model(ids, labels=ids).loss)
+def perplexity(model, tokenizer, text=TEXT):
+    """Over up to 32 windows of 512 tokens."""
+    ids = tokenizer(text, return_tensors="pt", verbose=False).input_ids.to(model.device)
+    return math.exp(torch.stack([model(window, labels=window).loss for window in ids.split(512, 1)[:32]]).mean())
 
 
 def answer(model, tokenizer, question, tokens):

@@ -10,7 +10,7 @@ import torch
 
 import ggufmm
 from ggufmm.hf.tokenizer import tokenizer_of
-from ggufmm.torch import eager
+from ggufmm.torch import shortcut
 from tests.integrations.llm_files import BYTE_TOKENS, BYTE_VOCABULARY, load_random, random_llm, write
 from tests.integrations.support import assert_near
 
@@ -74,8 +74,8 @@ def test_rope_scaling(tmp_path, kind):
 
 @pytest.mark.parametrize(("types", "each_layer"), [("Q4_0", 4), ({None: "Q4_0", "attn_v": "Q8_0"}, 5)], ids=str)
 def test_projections_of_one_input_run_as_one(tmp_path, monkeypatch, types, each_layer):
-    model, calls, multiply = load_random(tmp_path, "qwen2", types)[0], [], eager.multiply
-    monkeypatch.setattr(eager, "multiply", lambda *arguments: calls.append(1) or multiply(*arguments))
+    model, calls, multiply = load_random(tmp_path, "qwen2", types)[0], [], shortcut.multiply
+    monkeypatch.setattr(shortcut, "multiply", lambda *arguments: calls.append(1) or multiply(*arguments))
     model(IDS)
     assert len(calls) == 2 * each_layer + 1
 

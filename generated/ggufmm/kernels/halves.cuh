@@ -25,8 +25,8 @@ struct HalfRange {
 template <class Type, class Half>
 using HalfScaling = RowPairScaling<Type, HalfRange<Half>>;
 
-// A group's weights as scale * (byte - centre) + rest. The centre is the byte whose weight is nearest
-// to zero, so rounding the scale and the rest costs each weight an error in proportion to itself.
+// A group's weights as scale * (byte - centre) + rest. Rounding the scale and the rest then costs each
+// weight an error in proportion to itself.
 // This holds one slice's groups, for a lane's two rows: each word has the first row's and the second's.
 template <class Type, class Half>
 struct HalfScales {
@@ -45,7 +45,7 @@ struct HalfScales {
 #pragma unroll
             for (int r = 0; r < 2; ++r) {
                 const Group group = owned.decode(r, g);
-                const float offset = centre_offset(group);
+                const float offset = centre_offset<Type>(group);
                 scale[r] = group.scale * scaling.gain(r);
                 minus_centre[r] = fmaf(offset, -Range::step, -Range::step * Type::zero);
                 rest[r] = fmaf(group.scale, offset, -group.min) * (Range::step * scaling.gain(r));
@@ -87,16 +87,6 @@ struct HalfScales {
     }
 
 private:
-    // From the type's zero to the group's centre.
-    static DEVICE float centre_offset(const Group& group) {
-        if constexpr (Type::has_min) {
-            constexpr float last = (1 << Tile::bits) - 1, rounder = 0x1.8p23f;
-            return fmaf(__saturatef(group.min * rough_inverse(group.scale * last)), last, rounder) - rounder;
-        } else {
-            return -float(group.shift);
-        }
-    }
-
     // Two bytes as their q, in steps.
     DEVICE u32 centred(u32 bytes, int g, int r) const {
         if constexpr (Tile::is_float) {

@@ -32,6 +32,17 @@ struct Group {
     int shift;
 };
 
+// From the type's zero to the group's centre: the code whose value is nearest to zero.
+template <class Type>
+DEVICE float centre_offset(const Group& group) {
+    if constexpr (Type::has_min) {
+        constexpr float last = (1 << Type::Tile::bits) - 1, rounder = 0x1.8p23f;
+        return fmaf(__saturatef(group.min * rough_inverse(group.scale * last)), last, rounder) - rounder;
+    } else {
+        return -float(group.shift);
+    }
+}
+
 template <class Type>
 struct Unit {
     static constexpr int slice_groups = slice_cols / Type::group_size;

@@ -4,6 +4,7 @@
 // go straight to the registers of the warp that uses them.
 #pragma once
 #include "q8_1_feeder.cuh"
+#include "split_mma.cuh"
 #include "vec_dot.cuh"
 #include "writer.cuh"
 
@@ -12,20 +13,21 @@ enum class Engine { dp4a, mma };
 // A team is ROW_WARPS warps with one ring, each warp with STRIPS strips by TOKENS tokens. Where tiles
 // are too few to fill the chip, TEAMS teams take the units in turn, and the first adds up their sums.
 // Weights are fetched AHEAD slices early: a whole unit if the tile is so narrow that memory is its limit.
+// With TENSOR_MINS, the mins join once a unit on the tensor cores, which saves a third of the FMAs.
 template <class Type, class Dtype, class Output, template <int> class Routing, Engine ENGINE,
-          int STRIPS, int ROW_WARPS, int TEAMS, int TOKENS, int STAGES, int AHEAD>
+          int STRIPS, int ROW_WARPS, int TEAMS, int TOKENS, int STAGES, int AHEAD, bool TENSOR_MINS>
 struct Mmq {
     using Args = Problem;
     using TokenDs = Ds<Type::ds_layout>;
-    using Scales = Int8Scales<Type>;
+    using Scales = Int8Scales<Type, TENSOR_MINS>;
     static constexpr int team_threads = 32 * ROW_WARPS, octaves = TOKENS / 8;
     // For each strip and eight tokens, a lane has its two rows by tokens 2 * part and 2 * part + 1.
     using Totals = float[STRIPS][octaves][4];
     using Feeder = Q8_1Feeder<Type::ds_layout, Routing<TOKENS>, TOKENS, team_threads>;
-    using Stage = typename Feeder::Stage;
+    using Ring = Q8_1Ring<Type::ds_layout, TOKENS, STAGES, TENSOR_MINS>;
 
     union TeamShared {
-        Stage ring[STAGES];
+        Ring ring;
         float4 partials[TEAMS > 1 ? STRIPS * octaves : 1][team_threads];
     };
     using Shared = TeamShared[TEAMS];
@@ -63,42 +65,54 @@ struct Mmq {
     }
 
 private:
+    struct Slice {
+        const Quarter* quarters;
+        const TokenDs* ds;
+    };
+
     // The i-th of a lane's tokens, counted from the tile's first.
     static DEVICE int lane_token(int i) { return i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2; }
 
     // A team's n-th slice.
-    static DEVICE int slice_of(int team, u32 n) {
+    static DEVICE u32 slice_of(int team, u32 n) {
         return (team + n / unit_slices * TEAMS) * unit_slices + n % unit_slices;
     }
 
     static DEVICE void multiply(Totals& totals, const Problem& p, const Routing<TOKENS>& routing, const Batch& batch,
-                                Stage (&ring)[STAGES], int team, int first_strip) {
+                                Ring& ring, int team, int first_strip) {
         const Weights matrix = p.w.expert(batch.expert);
-        const int lane = kept(threadIdx.x % 32), slices = p.w.slices();
+        const u32 lane = kept(threadIdx.x % 32), slices = p.w.slices();
         const u8* units[STRIPS];
         Int8Scaling<Type> scaling[STRIPS];
         OwnedScales<Type> packed[STRIPS];
         typename Type::Tile tiles[AHEAD][STRIPS];
-        const auto fetch_weights = [&](u32 n) {
-            const u32 slice = slice_of(team, n), unit_at = slice / unit_slices * Unit<Type>::bytes;
-            if (slice >= slices) return;
+        const auto unit = [&](int s, u32 n) { return units[s] + slice_of(team, n) / unit_slices * Unit<Type>::bytes; };
+        const auto fetch_scales = [&](u32 n) {
+            if (slice_of(team, n) >= slices) return;
 #pragma unroll
-            for (int s = 0; s < STRIPS; ++s) {
-                if (n % unit_slices == 0) packed[s] = OwnedScales<Type>::load(units[s] + unit_at, lane);
-                tiles[n % AHEAD][s] = Type::load_tiles(units[s] + unit_at, n % unit_slices, lane);
-            }
+            for (int s = 0; s < STRIPS; ++s) packed[s] = OwnedScales<Type>::load(unit(s, n), lane);
+            // One strip of one slice is too little work to hide a load from memory.
+            if constexpr (ENGINE == Engine::mma && STRIPS == 1 && AHEAD == 1)
+                for (u32 at = 0; at < Unit<Type>::bytes; at += 32 * 128)
+                    prefetch_to_l2(unit(0, n) + min(at + 128 * lane, Unit<Type>::bytes - 1u));
+        };
+        const auto fetch_tiles = [&](u32 n) {
+            if (slice_of(team, n) >= slices) return;
+#pragma unroll
+            for (int s = 0; s < STRIPS; ++s) tiles[n % AHEAD][s] = Type::load_tiles(unit(s, n), n % unit_slices, lane);
         };
 #pragma unroll
         for (int s = 0; s < STRIPS; ++s) {
             units[s] = kept(matrix.first_unit(first_strip + s));
             scaling[s] = Int8Scaling<Type>::of_strip(matrix.strip(first_strip + s), lane / 4);
         }
+        fetch_scales(0);
 #pragma unroll
-        for (int n = 0; n < AHEAD; ++n) fetch_weights(n);
+        for (int n = 0; n < AHEAD; ++n) fetch_tiles(n);
         const Feeder feeder(p, routing, batch);
         await_previous_kernel();
 #pragma unroll
-        for (int n = 0; n < STAGES - 1; ++n) feeder.fetch(ring[n], slice_of(team, n));
+        for (int n = 0; n < STAGES - 1; ++n) feeder.fetch(ring, n, slice_of(team, n));
 
 #pragma unroll 1
         for (u32 first = 0; slice_of(team, first) < slices; first += unit_slices) {
@@ -108,7 +122,6 @@ private:
 #pragma unroll AHEAD
             for (u32 j = 0; j < unit_slices; ++j) {
                 const u32 n = first / unit_slices * unit_slices + j;
-                if (slice_of(team, n) >= slices) break;
                 Scales scales[STRIPS];
                 Int8Tile w[STRIPS];
 #pragma unroll
@@ -116,14 +129,24 @@ private:
                     scales[s] = owned[s].of_slice(j);
                     w[s] = scales[s].decode(tiles[j % AHEAD][s]);
                 }
-                fetch_weights(n + AHEAD);
+                // Only after decoding: a wait for one of these loads is a wait for all that have been issued.
+                if (j == 0) fetch_scales(n + unit_slices);
+                fetch_tiles(n + AHEAD);
                 await_copies<STAGES - 2>();
                 sync_team<team_threads>(team);
-                feeder.fetch(ring[(n + STAGES - 1) % STAGES], slice_of(team, n + STAGES - 1));
-                if constexpr (ENGINE == Engine::mma) multiply_mma(totals, w, scales, ring[n % STAGES], batch, lane);
-                else multiply_dp4a(totals, w, scales, ring[n % STAGES], batch);
+                const auto refill = [&] { feeder.fetch(ring, n + STAGES - 1, slice_of(team, n + STAGES - 1)); };
+                const Slice x = {ring.quarters(n), ring.ds(n)};
+                if constexpr (ENGINE == Engine::mma) multiply_mma(totals, w, scales, x, batch, lane, refill);
+                else refill(), multiply_dp4a(totals, w, scales, x, batch);
+                if (Type::block_size < unit_cols && slice_of(team, n) + 1 >= slices) break;
+            }
+            if constexpr (TENSOR_MINS) {
+                // A slice past the end has mins of zero and no sums, so its owners read the unit's first.
+                const u32 own = first + lane % 4;
+                subtract_mins(totals, owned, ring.ds(slice_of(team, own) < slices ? own : first), batch, lane);
             }
         }
+        await_copies<0>();
     }
 
     // An expert may have far fewer tokens than the tile. Asking only now and then keeps the work interleaved.
@@ -136,25 +159,49 @@ private:
         return octave > 0 && octave % period == 0 && 8 * octave >= batch.tokens;
     }
 
+    // The ring is refilled once the tensor cores have work.
+    template <class Refill>
     static DEVICE void multiply_mma(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS],
-                                    const Stage& stage, const Batch& batch, u32 lane) {
+                                    const Slice& slice, const Batch& batch, u32 lane, Refill refill) {
         struct alignas(16) TwoTokens {
             TokenDs ds[2];
         };
 #pragma unroll
         for (int n = 0; n < octaves; ++n) {
             if (ends_before(batch, n)) break;
-            const Quarter x = (&stage.quarters[8 * n][0])[lane];
-            const TwoTokens two = (const TwoTokens&)stage.ds[8 * n + lane % 4 * 2];
+            const Quarter x = (slice.quarters + 32 * n)[lane];
+            const TwoTokens two = ((const TwoTokens*)(slice.ds + 8 * n))[lane % 4];
 #pragma unroll
-            for (int s = 0; s < STRIPS; ++s) Type::vec_dot_mma(totals[s][n], w[s], scales[s], x, two.ds);
+            for (int s = 0; s < STRIPS; ++s) Type::vec_dot_mma(totals[s][n], w[s], scales[s], x, two.ds, !TENSOR_MINS);
+            if (n == 1) refill();
+        }
+    }
+
+    static DEVICE void subtract_mins(Totals& totals, const Scales (&owned)[STRIPS], const TokenDs* ds,
+                                     const Batch& batch, u32 lane) {
+#pragma unroll
+        for (int g = 0; g < Scales::groups; g += 2) {
+            SplitPair mins[STRIPS][2];
+#pragma unroll
+            for (int i = 0; i < 2 * STRIPS; ++i) {
+                const float* two = owned[i / 2].min[i % 2] + g;
+                mins[i / 2][i % 2] = SplitPair::of(-two[0], -two[1]);
+            }
+#pragma unroll
+            for (int n = 0; n < octaves; ++n) {
+                if (ends_before(batch, n)) break;
+                const float* two = (ds + 8 * n)[lane / 4].s + g;
+                const SplitPair sums = SplitPair::of(two[0], two[1]);
+#pragma unroll
+                for (int s = 0; s < STRIPS; ++s) mma_split(totals[s][n], mins[s], sums);
+            }
         }
     }
 
     // The four lanes of a row pair swap quarters. Each meets them in its own XOR order, which also
     // spreads its reads of the activations over the banks.
     static DEVICE void multiply_dp4a(Totals& totals, const Int8Tile (&w)[STRIPS], const Scales (&scales)[STRIPS],
-                                     const Stage& stage, const Batch& batch) {
+                                     const Slice& slice, const Batch& batch) {
         Int8Tile parts[STRIPS][4];
 #pragma unroll
         for (int i = 0; i < STRIPS * 4 * 8; ++i) {
@@ -166,8 +213,8 @@ private:
             if (i % 2 == 0 && ends_before(batch, i / 2)) break;
             Quarter x[4];
 #pragma unroll
-            for (int turn = 0; turn < 4; ++turn) x[turn] = stage.quarters[lane_token(i)][threadIdx.x % 4 ^ turn];
-            const TokenDs ds = stage.ds[lane_token(i)];
+            for (int turn = 0; turn < 4; ++turn) x[turn] = (slice.quarters + 4 * lane_token(i))[threadIdx.x % 4 ^ turn];
+            const TokenDs ds = slice.ds[lane_token(i)];
 #pragma unroll
             for (int s = 0; s < STRIPS; ++s)
                 Type::vec_dot_dp4a(totals[s][i / 2][i % 2], totals[s][i / 2][2 + i % 2], parts[s], scales[s], x, ds);

@@ -54,7 +54,7 @@ struct NVFP4 {
     }
 
     static constexpr DsLayout ds_layout = DsLayout::D4;
-    using Dot = VecDot<group_size, ds_layout>;
+    using Dot = VecDot<group_size, ds_layout, 128>;
     static constexpr Dot::Mma vec_dot_mma{};
     static constexpr Dot::Dp4a vec_dot_dp4a{};
 };

@@ -60,6 +60,12 @@ DEVICE void mma_half(float (&sums)[4], const u32 (&w)[4], const u32* x) {
 #endif
 }
 
+// bfloat16, 8 columns.
+DEVICE void mma_bfloat(float (&sums)[4], u32 top, u32 bottom, u32 x) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(top), "r"(bottom), "r"(x));
+}
+
 // Four 8 x 8 matrices of 16-bit values from shared memory. Lane 8 * m + r names row r of matrix m.
 DEVICE void load_matrices(u32 (&fragments)[4], const void* row) {
 #if __CUDA_ARCH__ >= 750

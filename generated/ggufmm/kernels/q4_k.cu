@@ -60,7 +60,7 @@ struct Q4_K {
     }
 
     static constexpr DsLayout ds_layout = DsLayout::DS4;
-    using Dot = VecDot<group_size, ds_layout>;
+    using Dot = VecDot<group_size, ds_layout, 16>;
     static constexpr Dot::Mma vec_dot_mma{};
     static constexpr Dot::Dp4a vec_dot_dp4a{};
 

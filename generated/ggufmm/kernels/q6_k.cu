@@ -55,7 +55,7 @@ struct Q6_K {
     }
 
     static constexpr DsLayout ds_layout = DsLayout::D4;
-    using Dot = VecDot<group_size, ds_layout>;
+    using Dot = VecDot<group_size, ds_layout, 64>;
     static constexpr Dot::Mma vec_dot_mma{};
     static constexpr Dot::Dp4a vec_dot_dp4a{};
 

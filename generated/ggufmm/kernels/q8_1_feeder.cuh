@@ -4,14 +4,22 @@
 #include "q8_1.cuh"
 #include "routing.cuh"
 
-// One thread's part, among THREADS. Beyond the batch's tokens, zeros arrive.
+// The last STAGES slices of TOKENS tokens. With WHOLE_UNIT, their ds stay until their unit is done.
+template <DsLayout LAYOUT, int TOKENS, int STAGES, bool WHOLE_UNIT>
+struct Q8_1Ring {
+    static constexpr int ds_stages = WHOLE_UNIT ? 2 * unit_slices : STAGES;
+    static_assert(STAGES <= unit_slices);
+
+    Quarter quarter_slots[STAGES][TOKENS][4];
+    Ds<LAYOUT> ds_slots[ds_stages][TOKENS + (WHOLE_UNIT ? 2 : 0)];  // padded, to spread a unit over the banks
+
+    DEVICE Quarter* quarters(u32 n) { return quarter_slots[n % STAGES][0]; }
+    DEVICE Ds<LAYOUT>* ds(u32 n) { return ds_slots[n % ds_stages]; }
+};
+
+// One thread's part, among THREADS. Beyond the batch's tokens and the last slice, zeros arrive.
 template <DsLayout LAYOUT, class Routing, int TOKENS, int THREADS>
 struct Q8_1Feeder {
-    struct Stage {
-        Quarter quarters[TOKENS][4];
-        Ds<LAYOUT> ds[TOKENS];
-    };
-
     DEVICE Q8_1Feeder(const Problem& p, const Routing& routing, const Batch& batch)
         : thread(kept(threadIdx.x % THREADS)), tokens(p.tokens), slices(p.w.slices()) {
         const QuantizedActivations<LAYOUT> x(p);
@@ -19,11 +27,11 @@ struct Q8_1Feeder {
         scales.aim(x.scales, routing, batch, thread);
     }
 
-    DEVICE void fetch(Stage& stage, u32 slice) const {
-        if (slice < slices) {
-            quarters.copy(stage.quarters, slice * tokens, thread);
-            scales.copy(stage.ds, slice * tokens, thread);
-        }
+    // Into the ring's n-th place. It has no branch, so its arithmetic can mix with the multiplication.
+    template <class Ring>
+    DEVICE void fetch(Ring& ring, u32 n, u32 slice) const {
+        quarters.copy(ring.quarters(n), slice * tokens, thread, slice < slices);
+        scales.copy(ring.ds(n), slice * tokens, thread, slice < slices);
         commit_copies();
     }
 
@@ -48,12 +56,13 @@ private:
             }
         }
 
-        DEVICE void copy(void* to, u32 tokens_before, u32 thread) const {
+        DEVICE void copy(void* to, u32 tokens_before, u32 thread, bool inside) const {
             const Piece* from = (const Piece*)(start + u64(tokens_before) * BYTES);
+            const int wanted = inside ? left : 0;
 #pragma unroll
             for (int turn = 0; turn < turns; ++turn)
                 if ((turn + 1) * THREADS <= pieces || turn * THREADS + thread < pieces)
-                    copy_async((Piece*)to + thread + turn * THREADS, from + places[turn], turn * THREADS < left);
+                    copy_async((Piece*)to + thread + turn * THREADS, from + places[turn], turn * THREADS < wanted);
         }
     };
 

@@ -13,9 +13,12 @@ struct StageQ8_1 {
         let_next_kernel_start();
         const QuantizedActivations<LAYOUT, INTERLEAVE> staged(p);
         // Spare lanes repeat the last slice, so that whole warps reach the shuffles.
-        const i64 count = i64(staged.tokens) * p.w.slices(), wanted = (i64(blockIdx.x) * THREADS + threadIdx.x) / 4;
-        const i64 index = min(wanted, count - 1);
-        const int token = index / p.w.slices(), slice = index % p.w.slices(), part = threadIdx.x % 4;
+        const u32 count = staged.tokens * u32(p.w.slices()), wanted = blockIdx.x * (THREADS / 4) + threadIdx.x / 4;
+        const u32 index = min(wanted, count - 1), part = threadIdx.x % 4;
+        // Four tokens go side by side, as they do in the result, so that a warp's stores fill whole sectors.
+        const u32 first = index / (4 * p.w.slices()) * 4, abreast = min(4u, staged.tokens - first);
+        const u32 within = index - first * p.w.slices();
+        const int token = first + within % abreast, slice = within / abreast;
         const auto* x =
             (const typename Dtype::Element*)p.x + min(token, p.tokens - 1) * p.x_stride + slice * slice_cols;
         await_previous_kernel();

@@ -7,9 +7,13 @@ from ggufmm.layout import SLICE_COLS, ceil_div
 _DS_BYTES = {"D4": 8, "DS4": 16, "D2S6": 24}
 
 
+def ds_bytes(task: Task) -> int:
+    """The scales and sums of one token's 64 columns."""
+    return _DS_BYTES[str(task.type.ds_layout)]
+
+
 def q8_1_slice_bytes(task: Task) -> int:
-    """The size of one token's 64 columns."""
-    return SLICE_COLS + _DS_BYTES[str(task.type.ds_layout)]
+    return SLICE_COLS + ds_bytes(task)
 
 
 def q8_1_bytes(task: Task, interleave: int = 1) -> int:

@@ -38,10 +38,6 @@ class GpuArray:
         return self
 
     @property
-    def nbytes(self) -> int:
-        return int(self.tensor.nbytes)
-
-    @property
     def strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.tensor.stride())
 

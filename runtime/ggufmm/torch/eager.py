@@ -1,32 +1,15 @@
-"""The operations on real tensors, unseen by autograd and by tracers."""
+"""Dequantizing real tensors, unseen by autograd and by tracers."""
 
 import torch
 from torch import Tensor
 
-from ggufmm import experts, ops
+from ggufmm import ops
 from ggufmm.checks import Weights
 from ggufmm.dtypes import F32, find_dtype
-from ggufmm.families.base import Variant
 from ggufmm.gating import GatedTensor
 from ggufmm.prepared import Prepared
 from ggufmm.tensor import QuantizedTensor, from_bytes
 from ggufmm.torch.arrays import LIBRARY, numpy_dtype, to_array, to_tensor
-
-
-def multiply(
-    x: Tensor,
-    w: Weights,
-    bias: Tensor | None,
-    ids: Tensor | None,
-    weights: Tensor | None,
-    kernel: str | Variant | None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """`matmul_id`, or `matmul` if there are no ids."""
-    if ids is None:
-        return to_tensor(ops.matmul(to_array(x), w, to_array(bias), to_array(out), kernel))
-    arguments = (to_array(x), w, to_array(ids), to_array(bias), to_array(out), kernel)
-    return to_tensor(experts.matmul_id(*arguments, weights=to_array(weights)))
 
 
 def dequantize(w: QuantizedTensor, ids: Tensor | None, dtype: torch.dtype) -> Tensor:

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ggufmm import gpu_matmul
+from ggufmm import experts, gpu_matmul, ops
 from ggufmm.checks import Weights
 from ggufmm.families.base import Variant
 from ggufmm.prepared import Prepared
-from ggufmm.torch import eager
-from ggufmm.torch.arrays import LIBRARY, to_array
+from ggufmm.torch.arrays import LIBRARY, to_array, to_tensor
 
 
 @dataclass
@@ -50,7 +49,7 @@ def multiply(
     kernel: str | Variant | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """As `eager.multiply`."""
+    """`matmul_id`, or `matmul` if there are no ids, unseen by autograd and by tracers."""
     call = _usual_call(w, (x, bias, ids, weights)) if kernel is None and out is None and LIBRARY.holds(x) else None
     if call and call.launch and (pointer := x.data_ptr()) % gpu_matmul.VECTOR_BYTES == 0:
         y = x.new_empty(call.shape)
@@ -66,7 +65,11 @@ def multiply(
             0 if weights is None else weights.data_ptr(),
         )
         return y
-    y = eager.multiply(x, w, bias, ids, weights, kernel, out)
+    if ids is None:
+        y = to_tensor(ops.matmul(to_array(x), w, to_array(bias), to_array(out), kernel))
+    else:
+        arguments = (to_array(x), w, to_array(ids), to_array(bias), to_array(out), kernel)
+        y = to_tensor(experts.matmul_id(*arguments, weights=to_array(weights)))
     if call and y.numel() and isinstance(w._data, Prepared) and x.shape[-1] == w._data.cols:
         arrays = map(to_array, (x, bias, ids, weights))
         launch, call.scratch_bytes = gpu_matmul.bind(LIBRARY.gpu(w._data.device), None, w._data, *arrays)

@@ -104,7 +104,7 @@ def _weights_at(description: str, device: int, pointer: int, size: int, dtype: t
     return form.around(prepared.point_at(pointer, size))
 
 
-def prepared_weights(data: torch.Tensor, description: str) -> Weights:
+def _prepared_weights(data: torch.Tensor, description: str) -> Weights:
     device = LIBRARY.index_of(data)
     return _weights_at(description, device, data.data_ptr(), data.numel(), data.dtype, data.stride(0))
 
@@ -114,7 +114,7 @@ def gguf_bytes(data: torch.Tensor, description: str) -> torch.Tensor:
     if data.ndim > 1:
         return data if data.is_meta else data.cpu()
     on_gpu = data if LIBRARY.holds(data) else data.to(LIBRARY.device)
-    prepared = prepared_weights(on_gpu, description)._data
+    prepared = _prepared_weights(on_gpu, description)._data
     assert isinstance(prepared, Prepared)
     return to_tensor(prepared.restore()).view(form_of(description).bytes_shape).cpu()
 
@@ -123,7 +123,7 @@ def weights_of(data: torch.Tensor, description: str) -> Weights:
     """Valid for as long as `data` lives."""
     if LIBRARY.holds(data):
         if data.ndim == 1:
-            return prepared_weights(data, description)
+            return _prepared_weights(data, description)
         return form_of(description).around(_prepare(data, form_of(description)))
     return host_weights(gguf_bytes(data, description), description)
 

@@ -33,6 +33,11 @@ void mma_half(float (&sums)[4], const u32 (&w)[4], const u32* x) {
                                             lanes[(lane % 4 * 2 + i % 2) * 4 + k % 4].x[k / 4]);
 }
 
+inline void mma_bfloat(float (&sums)[4], u32 top, u32 bottom, u32 x) {
+    const u32 padded[2] = {x, 0};
+    mma_half<true>(sums, {top, bottom, 0, 0}, padded);
+}
+
 inline void load_matrices(u32 (&fragments)[4], const void* row) {
     const auto rows = machine::exchange((const u32*)row);
     for (int m = 0; m < 4; ++m) fragments[m] = rows[8 * m + threadIdx.x % 32 / 4][threadIdx.x % 4];
