@@ -13,6 +13,7 @@ from ggufmm.families import FAMILIES
 from ggufmm.families.task import Task
 from ggufmm.synthetic import random_ids, random_weights
 from tests.kernels import test_experts
+from tests.kernels.test_int8_scaling import WIDE
 from tests.kernels.test_shapes import DIVISIONS, RAGGED
 from tests.support import ROUTED, Device, activations
 
@@ -59,9 +60,9 @@ def main(names, skipped):
         count += run_families(
             gpu, skipped, name, 16 + 3 * found.pack_rows, 512 + max(32, found.block_size), 11, "float32"
         )
-    divisions = [variant for variant in DIVISIONS if variant.family not in skipped]
-    for variant in divisions:
-        gpu.check(activations((83, 1184), "bfloat16"), random_weights("Q8_0", (150, 1184)), variant)
+    divisions = [*(("Q8_0", variant) for variant in DIVISIONS if variant.family not in skipped), ("Q4_1", WIDE)]
+    for name, variant in divisions:
+        gpu.check(activations((83, 1184), "bfloat16"), random_weights(name, (150, 1184)), variant)
     print(f"{count + len(divisions) + run_experts(gpu, skipped)} matmuls checked")
 
 
