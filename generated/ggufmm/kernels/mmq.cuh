@@ -84,6 +84,11 @@ private:
         const u32 lane = kept(threadIdx.x % 32), slices = p.w.slices();
         const u8* units[STRIPS];
         Int8Scaling<Type> scaling[STRIPS];
+#pragma unroll
+        for (int s = 0; s < STRIPS; ++s) {
+            units[s] = kept(matrix.first_unit(first_strip + s));
+            scaling[s] = Int8Scaling<Type>::of_strip(matrix.strip(first_strip + s), lane / 4);
+        }
         OwnedScales<Type> packed[STRIPS];
         typename Type::Tile tiles[AHEAD][STRIPS];
         const auto unit = [&](int s, u32 n) { return units[s] + slice_of(team, n) / unit_slices * Unit<Type>::bytes; };
@@ -101,11 +106,6 @@ private:
 #pragma unroll
             for (int s = 0; s < STRIPS; ++s) tiles[n % AHEAD][s] = Type::load_tiles(unit(s, n), n % unit_slices, lane);
         };
-#pragma unroll
-        for (int s = 0; s < STRIPS; ++s) {
-            units[s] = kept(matrix.first_unit(first_strip + s));
-            scaling[s] = Int8Scaling<Type>::of_strip(matrix.strip(first_strip + s), lane / 4);
-        }
         fetch_scales(0);
 #pragma unroll
         for (int n = 0; n < AHEAD; ++n) fetch_tiles(n);
