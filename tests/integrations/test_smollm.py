@@ -5,7 +5,6 @@ import pytest
 from transformers import AutoConfig, AutoTokenizer
 
 import ggufmm
-from ggufmm.families import FAMILIES
 from tests.integrations import smollm
 from tests.integrations.llm_files import SMOLLM, write_smollm
 
@@ -22,21 +21,13 @@ def path(request, tmp_path_factory):
     return request.config.getoption("--llm") or write_smollm(tmp_path_factory.mktemp("llm") / "smol.gguf", _quantize)
 
 
-def _texts(device):
-    """With q8_1 activations, any change in a last bit moves the short text's perplexity by as much as the bound."""
-    if device == "cpu":
-        return [smollm.TEXT]
-    rounds_to_q8_1 = FAMILIES[ggufmm.plan("Q4_0", (576, 576), 512).kernel].int8
-    return [smollm.MANUAL] if rounds_to_q8_1 else [smollm.MANUAL, smollm.TEXT]
-
-
 def test_perplexity_is_that_of_the_dequantized_file(request, real_place):
     device, path = real_place, request.getfixturevalue("path")
     model, tokenizer = ggufmm.hf.load(path, device)
     # The original config spares transformers a slow pass over the file's vocabulary.
     options = {} if request.config.getoption("--llm") else {"config": AutoConfig.from_pretrained(SMOLLM)}
     exact = smollm.dequantized_by_transformers(path, device, **options)
-    for text in _texts(device):
+    for text in [smollm.TEXT] if device == "cpu" else [smollm.TEXT, smollm.MANUAL]:
         expected = smollm.perplexity(exact, tokenizer, text)
         assert expected < 30  # or the file itself is wrong
         assert smollm.perplexity(model, tokenizer, text) == pytest.approx(expected, rel=0.005)
