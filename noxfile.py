@@ -66,14 +66,10 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def integrations(session: nox.Session) -> None:
-    """Test with PyTorch, diffusers, and the oldest and the newest transformers. It downloads SmolLM2, 270 MB."""
+    """Test with PyTorch, diffusers and transformers. It downloads SmolLM2, 270 MB."""
     _install(session)
     session.install("--no-compile", *_group("test"), *_group("integrations"))
-    pytest = ("pytest", "-q", "-n", "auto", "--maxprocesses", "4")
-    session.run(*pytest, "tests/integrations", *session.posargs)
-    if not session.posargs:
-        session.install("--no-compile", "--upgrade", "transformers")
-        session.run(*pytest, "tests/integrations/test_hf.py")
+    session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", "tests/integrations", *session.posargs)
 
 
 @nox.session

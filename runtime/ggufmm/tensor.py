@@ -5,7 +5,7 @@ import operator
 import re
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -77,10 +77,7 @@ def check_tensor(name: str, w: object) -> None:
         raise InputError(f"{name} must be a QuantizedTensor, from ggufmm.open or from_bytes, not a {type(w).__name__}")
 
 
-_Moved = TypeVar("_Moved", bound=BaseWeights)
-
-
-def moved_to(w: _Moved, device: object, copy: Callable[[Library | None], _Moved]) -> _Moved:
+def moved_to[W: BaseWeights](w: W, device: object, copy: Callable[[Library | None], W]) -> W:
     """`w` if it is on `device`, or else `copy(library)` with that device current. The CPU has no library."""
     if str(device) == "cpu":
         return w if w.device == "cpu" else copy(None)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from ggufmm.torch import custom_ops, shortcut, stored
 from ggufmm.torch.arrays import LIBRARY
 from ggufmm.torch.functions import is_watched
 
-Device: TypeAlias = "torch.device | str | int | None"
+type Device = torch.device | str | int | None
 
 
 def check_bias(bias: Tensor | None, w: Weights) -> None:

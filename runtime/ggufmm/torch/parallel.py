@@ -3,7 +3,7 @@
 As in Megatron-LM, "column" and "row" are those of `w.T`: a column-parallel layer holds some of the rows of `w`.
 """
 
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, distributed, nn
@@ -14,7 +14,7 @@ from ggufmm.tensor import QuantizedTensor
 from ggufmm.torch.layers import Linear
 from ggufmm.torch.module import Device, bias_parameter, check_bias
 
-Group: TypeAlias = "distributed.ProcessGroup | None"
+type Group = distributed.ProcessGroup | None
 
 
 def _summed(tensor: Tensor, group: Group) -> Tensor:
