@@ -69,6 +69,8 @@ def integrations(session: nox.Session) -> None:
     """Test with PyTorch, diffusers and transformers. It downloads SmolLM2, 270 MB."""
     _install(session)
     session.install("--no-compile", *_group("test"), *_group("integrations"))
+    # Even without a GPU, check that the extras can be installed together.
+    session.run("python", "-m", "pip", "install", "--quiet", "--dry-run", ".[cuda13,hf,diffusers,bench]")
     session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", "tests/integrations", *session.posargs)
 
 
