@@ -43,6 +43,8 @@ class _Mmq(Variant):
         fitting = [variant for variant in variants if variant._resident(task, profile)]
         # With two floats a token in flight, one strip leaves a wide tile no work to overlap.
         fitting = [v for v in fitting if v.strips == 2 or v.tokens <= 64 or not v._mins_by_fma(task, profile)]
+        # NVRTC 13.5 spills if one warp fills a ring of 32 tokens and holds a unit of two strips.
+        fitting = [v for v in fitting if (v.row_warps, v.tokens, v.strips, v.ahead) != (1, 32, 2, UNIT_SLICES)]
         return sorted(fitting, key=lambda variant: variant._cycles(task, profile))
 
     @property
