@@ -71,6 +71,7 @@ def integrations(session: nox.Session) -> None:
     session.install("--no-compile", *_group("test"), *_group("integrations"))
     # Even without a GPU, check that the extras can be installed together.
     session.run("python", "-m", "pip", "install", "--quiet", "--dry-run", ".[cuda13,hf,diffusers,bench]")
+    session.env["HF_HUB_ETAG_TIMEOUT"] = "600"  # some mirrors ask for years, which overflows httpcore2's timer
     session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", "tests/integrations", *session.posargs)
 
 
